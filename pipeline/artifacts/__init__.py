@@ -1,0 +1,1 @@
+"""What is on disk: run folders, checkpoints, metrics and evaluation results."""

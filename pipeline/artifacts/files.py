@@ -1,0 +1,107 @@
+"""Writing that survives a kill, folders that are ours alone, and versioned JSON."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import ClassVar, Self
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from pipeline.errors import InputError
+
+PARTIAL_PREFIX = ".partial-"
+LOCK_NAME = ".lock"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name to write to, which becomes `path` once the file is whole."""
+    temporary = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield temporary
+        with temporary.open("rb") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def remove_partial_files(folder: Path, name: str = "*") -> None:
+    """Remove what a killed writer left. Call it only under the lock that the writer held."""
+    for path in folder.glob(f"{PARTIAL_PREFIX}*-{name}"):
+        path.unlink(missing_ok=True)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def claim_folder(folder: Path, marker: str, kind: str) -> None:
+    """Make the folder, or accept one that is empty or has `marker`, the first file we write."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        names = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
+    except OSError as error:
+        raise InputError(f"Cannot use {folder} as a folder: {error.strerror}.") from None
+    if names and not (folder / marker).exists():
+        raise InputError(
+            f"{folder} holds other files ({min(names)}) and is not {kind}. "
+            "Give --out a new or empty folder."
+        )
+
+
+@contextmanager
+def locked(folder: Path, patience: float = 5) -> Iterator[None]:
+    """Hold the folder against other jobs. The system frees the lock when its holder dies."""
+    lock = FileLock(folder / LOCK_NAME, timeout=patience)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"Another job is working in {folder}. Let it finish, stop it, or use another --out."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Record(BaseModel):
+    """Something stored as JSON, with the version of its format."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+    newest_format: ClassVar[int] = 1
+
+    format: int = 1
+
+    @classmethod
+    def parse(cls, text: str | bytes, source: Path) -> Self:
+        try:
+            version = json.loads(text)["format"]
+            if version <= cls.newest_format:
+                return cls.model_validate_json(text)
+        except (ValidationError, ValueError, LookupError, TypeError):
+            raise InputError(
+                f"{source} is damaged or was not written by ncat-pipeline. Restore it from a copy."
+            ) from None
+        raise InputError(f"{source} has format {version}, which is newer. Upgrade ncat-pipeline.")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.parse(path.read_bytes(), path)
+
+    def write(self, path: Path) -> None:
+        write_text(path, self.model_dump_json(indent=2) + "\n")

@@ -1,0 +1,58 @@
+"""Safetensors files with a typed header and a checksum."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from pipeline.artifacts.files import Record, replacing
+from pipeline.errors import InputError
+
+R = TypeVar("R", bound=Record)
+
+# One entry holds both checksum and header: safetensors writes several in no fixed order.
+_KEY = "ncat"
+
+
+def tensor_digest(tensors: Mapping[str, Tensor], text: str = "") -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Record) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    text = header.model_dump_json()
+    with replacing(path) as temporary:
+        temporary.write_bytes(save(plain, {_KEY: f"{tensor_digest(plain, text)} {text}"}))
+
+
+def read_tensors(path: Path, header: type[R]) -> tuple[dict[str, Tensor], R]:
+    try:
+        with safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            digest, _, text = (file.metadata() or {}).get(_KEY, "").partition(" ")
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}).") from None
+    if not text:
+        raise InputError(f"{path} was not written by ncat-pipeline, so its contents are unknown.")
+    if digest != tensor_digest(tensors, text):
+        raise InputError(f"{path} is damaged: its checksum does not match.")
+    return tensors, header.parse(text, path)
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The inverse of `prefixed`."""
+    start = f"{prefix}/"
+    return {name[len(start) :]: value for name, value in tensors.items() if name.startswith(start)}

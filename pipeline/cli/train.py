@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline.cli.app import path_option
+from pipeline.runtime.stopping import stop_requests
+
+
+def train(
+    recipe: Annotated[str, typer.Argument(help="A shipped recipe or a YAML file.")],
+    data: Annotated[
+        Path, path_option("DATA", "A prepared store, or the CIFAR-10 download.", "--data")
+    ],
+    out: Annotated[Path, path_option("RUN", "The run's folder.")],
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+) -> None:
+    """Train a model, or resume the run in --out."""
+    from pipeline.config.loading import load_recipe
+
+    settings = load_recipe(recipe, overrides or [])
+    with stop_requests() as stop:
+        from pipeline.runtime.world import joined_world
+        from pipeline.training import start
+
+        with joined_world() as world:
+            start.train(settings, data, out, world, stop)

@@ -1,0 +1,58 @@
+"""Recipes as text, with the comments that say where each value comes from."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pipeline.config.documents import flatten, parse_override
+from pipeline.config.loading import load_recipe, recipe_layers, shipped_recipes
+from pipeline.config.values import format_radius, parse_number
+
+
+def recipe_summaries() -> dict[str, str]:
+    """Each shipped recipe's first line."""
+    return {
+        name: path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+        for name, path in shipped_recipes().items()
+    }
+
+
+def recipe_in_full(name: str, overrides: Sequence[str]) -> str:
+    """Every key, as YAML that loads to the same recipe."""
+    settings = load_recipe(name, overrides).model_dump(mode="json")
+    notes: dict[str, str] = {}
+    shipped = [path.resolve() for path in shipped_recipes().values()]
+    for path, layer in recipe_layers(name):
+        notes |= _comments(path) if path in shipped else dict.fromkeys(flatten(layer), path.name)
+    for override in overrides:
+        notes |= dict.fromkeys(flatten(parse_override(override)), "override")
+    # A printed recipe extends the default one, whose threats it must be able to leave out.
+    dropped = [key.removeprefix("threats.") for key in notes if re.fullmatch(r"threats\.l\w+", key)]
+    settings["threats"] = dict.fromkeys(dropped) | settings["threats"]
+    return "".join(_lines(settings, notes, ""))
+
+
+def _comments(path: Path) -> dict[str, str]:
+    comments, section = {}, ""
+    for line in path.read_text(encoding="utf-8").splitlines():
+        if match := re.fullmatch(r"(\w+):", line):
+            section = f"{match[1]}."
+        elif match := re.fullmatch(r"( *)(\w+): .*? # (.*)", line):
+            comments[(section if match[1] else "") + match[2]] = match[3]
+    return comments
+
+
+def _lines(settings: dict[str, Any], notes: dict[str, str], section: str) -> Iterator[str]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield f"{key}:\n"
+            yield from _lines(value, notes, f"{key}.")
+            continue
+        text = yaml.safe_dump([value], default_flow_style=True, width=10_000).strip()[1:-1]
+        if isinstance(value, float) and parse_number(format_radius(value)) == value:
+            text = format_radius(value)
+        line = f"{'  ' if section else ''}{key}: {text}"
+        yield f"{line:<33} # {' '.join(notes.get(section + key, 'override').split())}\n"

@@ -1,0 +1,43 @@
+# NCAT on CIFAR-10 with ResNet-18: the paper's Table 1.
+#
+# paper: Sriramanan, Gor and Feizi (2022).
+# NuAT:  Sriramanan et al. (2021), with weight averaging; the nearest published hyperparameters.
+# ours:  our choice.
+seed: 0                           # ours
+model:
+  name: resnet18                  # paper
+  mean: [0.4914, 0.4822, 0.4465]  # ours: CIFAR-10's channel means
+  std: [0.2471, 0.2435, 0.2616]   # ours: CIFAR-10's channel deviations
+data:
+  train_images: null              # NuAT: all that are not held out
+  validation_images: null         # NuAT: all 1,000 that are held out
+  crop_padding: 4                 # ours: the usual CIFAR-10 augmentation
+  flip: true                      # ours: likewise
+threats:
+  linf: 8/255                     # paper
+  l2: 0.5                         # paper
+  l1: 12                          # paper
+method:
+  name: ncat                      # paper
+  threats: [linf, l1]             # paper
+  period: 1                       # ours: the paper says only that it is fixed
+  switch_together: false          # ours: with one slot this is the paper's alternation
+  radius_ramp: 0.9                # paper: linear, then held; the share is our reading of Figure 1
+  weight: 4                       # NuAT: λ
+  weight_ramp: 1                  # NuAT
+  noise: 4/255                    # NuAT: α
+  group_size: 64                  # NuAT: its batch
+train:
+  epochs: 100                     # NuAT
+  batch_size: 64                  # NuAT
+  micro_batch: 64                 # ours
+  learning_rate: 0.1              # NuAT
+  warmup: 0.25                    # NuAT
+  momentum: 0.9                   # NuAT
+  weight_decay: 5e-4              # NuAT
+  ema_horizon: 0.064              # NuAT: a decay of 0.9998 over this run
+  precision: auto                 # ours
+  compile: auto                   # ours
+  validate_every: 5               # ours
+  checkpoint_every: 2000          # ours
+  log_every: 100                  # ours

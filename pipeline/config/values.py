@@ -1,0 +1,103 @@
+"""Kinds of value that settings share: fractions, shares, names from a table, and radii."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from fractions import Fraction
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from pipeline.config.catalog import NORMS
+from pipeline.config.documents import suggest
+from pipeline.errors import InputError
+
+
+def parse_number(value: Any) -> float:
+    """A number, also when written as `8/255` or `5e-4`."""
+    numerator, slash, denominator = str(value).partition("/")
+    try:
+        return float(numerator) / float(denominator) if slash else float(numerator)
+    except (ValueError, ZeroDivisionError):
+        raise InputError("it should be a number, such as 0.5, 5e-4 or 8/255.") from None
+
+
+def format_radius(radius: float) -> str:
+    """`8/255` where the radius is that and has no short decimal form."""
+    levels = Fraction(radius * 255).limit_denominator(10)
+    if round(radius, 4) != radius and math.isclose(levels, radius * 255, rel_tol=1e-9):
+        return f"{float(levels):g}/255"
+    return f"{radius:g}"
+
+
+def one_of(choices: Collection[str]) -> AfterValidator:
+    def known(name: str) -> str:
+        if name not in choices:
+            raise InputError(f"unknown name. {suggest(name, list(choices))}")
+        return name
+
+    return AfterValidator(known)
+
+
+def parse_norm(name: Any) -> str:
+    """`linf` from `Linf`, `L_inf` or `ℓ∞`, and likewise for the others."""
+    spelling = {"_": None, "-": None, " ": None, "ℓ": "l", "∞": "inf"}
+    norm = str(name).lower().translate(str.maketrans(spelling))
+    if norm not in NORMS:
+        raise InputError(f"unknown norm `{name}`. Choose from {', '.join(NORMS)}.")
+    return norm
+
+
+def below_one(value: float) -> float:
+    if value >= 1:
+        raise InputError(f"pixels run from 0 to 1. Did you mean {value:g}/255?")
+    return value
+
+
+def parse_radii(given: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> dict[str, float]:
+    """Radii by norm, in the order of `NORMS`. A radius of None leaves its norm out."""
+    pairs = given.items() if isinstance(given, Mapping) else given
+    texts = {parse_norm(name): text for name, text in pairs}
+    radii = {norm: _radius(norm, texts[norm]) for norm in NORMS if texts.get(norm) is not None}
+    if not radii:
+        raise InputError("no threat is given. Name at least one, such as linf=8/255.")
+    return radii
+
+
+def check_radii_fit(radii: Mapping[str, float], image_shape: Iterable[int]) -> None:
+    """Refuse a ball that holds every image there is: its radius was meant in other units."""
+    values = math.prod(image_shape)
+    for norm, diameter in {"l2": math.sqrt(values), "l1": values}.items():
+        if radii.get(norm, 0) >= diameter:
+            raise InputError(
+                f"The {norm} radius {radii[norm]:g} can turn any image into any other, as pixels "
+                f"run from 0 to 1. Did you mean {radii[norm]:g}/255?"
+            )
+
+
+def _radius(norm: str, text: Any) -> float:
+    try:
+        radius = parse_number(text)
+        if not 0 < radius < math.inf:
+            raise InputError("it should be a number above 0.")
+        return below_one(radius) if norm == "linf" else radius
+    except InputError as error:
+        raise InputError(f"the {norm} radius is {text}, but {error}") from None
+
+
+def _radii_section(value: Any) -> dict[str, float]:
+    if not isinstance(value, Mapping):
+        raise InputError("it should give a radius for each norm, as in threats.linf=8/255.")
+    return parse_radii(value)
+
+
+def _listed(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) else value
+
+
+Number = Annotated[float, BeforeValidator(parse_number)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=1)]
+Radii = Annotated[dict[str, float], BeforeValidator(_radii_section)]
+Norms = Annotated[
+    list[Annotated[str, BeforeValidator(parse_norm)]], BeforeValidator(_listed), Field(min_length=1)
+]

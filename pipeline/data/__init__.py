@@ -1,0 +1,1 @@
+"""Sources of images, the prepared store, sample order, loaders and augmentation."""

@@ -1,0 +1,103 @@
+"""FFCV's `.beton` files. This is the only module that imports FFCV."""
+
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from queue import Empty
+
+import numpy as np
+import torch
+
+from pipeline.data.dataset import Labelled, Pixels
+from pipeline.errors import PipelineError
+
+
+@contextmanager
+def _keeping_thread_count() -> Iterator[None]:
+    """FFCV sets torch's thread count to its own: on import, in a new loader, and each epoch."""
+    threads = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+with _keeping_thread_count():
+    from ffcv.fields import IntField, NDArrayField
+    from ffcv.fields.basics import IntDecoder
+    from ffcv.fields.ndarray import NDArrayDecoder
+    from ffcv.loader import Loader
+    from ffcv.loader.epoch_iterator import EpochIterator
+    from ffcv.memory_allocator import MemoryAllocator
+    from ffcv.writer import DatasetWriter, handle_sample
+
+
+def write_beton(path: Path, samples: Labelled) -> None:
+    """FFCV's writer, run in this process.
+
+    Its own worker processes hang for ever on any error, such as a full disk, and lay the pages
+    out in a different order every time.
+    """
+    fields = {
+        "image": NDArrayField(np.dtype("uint8"), samples.images.shape[1:]),
+        "label": IntField(),
+    }
+    writer = DatasetWriter(str(path), fields)
+    writer.num_samples = len(samples.labels)
+    writer.prepare()
+    writer.metadata_sm.unlink()  # The memory stays ours, and a kill leaves no name behind.
+    metadata = np.zeros(writer.num_samples, writer.metadata_type)
+    allocator = MemoryAllocator(str(path), writer.data_region_start, writer.page_size)
+    with allocator:
+        for index, sample in enumerate(zip(samples.images, samples.labels, strict=True)):
+            handle_sample(sample, index, metadata.dtype.names, metadata, allocator, fields)
+    writer.metadata_sm.buf[:] = metadata.tobytes()
+    writer.finalize(allocator.allocations)
+    writer.metadata_sm.close()
+
+
+class BetonReader:
+    """Batches in an order of ours: FFCV's own orders pad with duplicates and overlap by seed."""
+
+    def __init__(self, path: Path, batch_size: int) -> None:
+        pipelines = {"image": [NDArrayDecoder()], "label": [IntDecoder()]}
+        with _keeping_thread_count():
+            self._loader = Loader(
+                str(path), batch_size, num_workers=1, os_cache=True, seed=0, pipelines=pipelines
+            )
+
+    def batches(self, order: np.ndarray, device: torch.device) -> Generator[Pixels, None, None]:
+        if order.min() < 0 or order.max() >= self._loader.reader.num_samples:
+            raise IndexError("FFCV would return garbage for an index outside the store")
+        self._loader.batch_size = order.shape[1]
+        with _keeping_thread_count():
+            epoch = EpochIterator(self._loader, order.astype(np.uint64).ravel())
+            first = _next_batch(epoch, device)
+        try:
+            yield first
+            for _ in order[1:]:
+                yield _next_batch(epoch, device)
+        finally:
+            # Its thread notices the close only while it waits on a full queue, twice a second.
+            epoch.iter_ixes = iter(())
+            epoch.close()
+            while epoch.is_alive():
+                with suppress(Empty):
+                    epoch.output_queue.get(timeout=0.001)
+
+
+def _next_batch(epoch: EpochIterator, device: torch.device) -> Pixels:
+    # Not `next(epoch)`, which waits for ever if FFCV's thread has died.
+    while epoch.is_alive() or not epoch.output_queue.empty():
+        with suppress(Empty):
+            _, (images, labels) = epoch.output_queue.get(timeout=1)
+            return _own_copy(images, device), _own_copy(labels[:, 0], device)
+    raise PipelineError("FFCV's loader thread failed, with the error above.")
+
+
+def _own_copy(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """FFCV reuses its buffers."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.clone()

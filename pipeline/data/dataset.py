@@ -1,0 +1,85 @@
+"""What training and evaluation ask of a data set, and the kind that is held in memory."""
+
+import hashlib
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.artifacts.files import Record
+
+Split = Literal["train", "validation", "test"]
+# Images as uint8 of shape (count, height, width, channels), and labels as int64.
+Pixels = tuple[Tensor, Tensor]
+
+
+class Description(Record):
+    name: str
+    classes: list[str]
+    image_shape: tuple[int, int, int]  # channels, height, width
+    sizes: dict[Split, int]
+    fingerprint: str  # of the pixels and labels, so it is the same for a store and its source
+
+
+class Dataset(Protocol):
+    description: Description
+
+    def training_batches(
+        self, order: np.ndarray, device: torch.device
+    ) -> Generator[Pixels, None, None]:
+        """One batch for each row of `order`, which holds indices into the training split."""
+
+    def held_out(self, split: Split, span: range) -> Pixels:
+        """Consecutive images of the validation or test split."""
+
+
+@dataclass(frozen=True)
+class Labelled:
+    images: np.ndarray
+    labels: np.ndarray
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Labelled":
+        return Labelled(self.images[rows], self.labels[rows])
+
+    def tensors(self, span: range) -> Pixels:
+        part = self[span.start : span.stop]
+        return torch.tensor(part.images), torch.tensor(part.labels)
+
+
+class MemoryDataset:
+    def __init__(self, name: str, classes: Sequence[str], splits: Mapping[Split, Labelled]) -> None:
+        self.splits = splits
+        digest = hashlib.sha256()
+        for part in splits.values():
+            digest.update(np.ascontiguousarray(part.images).data)
+            digest.update(np.ascontiguousarray(part.labels).data)
+        height, width, channels = splits["test"].images.shape[1:]
+        self.description = Description(
+            name=name,
+            classes=list(classes),
+            image_shape=(channels, height, width),
+            sizes={split: len(part.labels) for split, part in splits.items()},
+            fingerprint=digest.hexdigest(),
+        )
+        self._resident: Pixels | None = None
+
+    def training_batches(
+        self, order: np.ndarray, device: torch.device
+    ) -> Generator[Pixels, None, None]:
+        if self._resident is None:
+            train = self.splits["train"]
+            self._resident = torch.as_tensor(train.images), torch.as_tensor(train.labels)
+        images, labels = self._resident = self._resident[0].to(device), self._resident[1].to(device)
+        for rows in torch.as_tensor(order, device=device):
+            yield images[rows], labels[rows]
+
+    def held_out(self, split: Split, span: range) -> Pixels:
+        return self.splits[split].tensors(span)
+
+
+def to_unit_range(pixels: Tensor) -> Tensor:
+    """From stored pixels to what a model takes: float32 in [0, 1], channels first."""
+    return pixels.permute(0, 3, 1, 2).contiguous() / 255

@@ -1,0 +1,17 @@
+"""From the path that a user gives as `--data` to a data set."""
+
+from pathlib import Path
+
+from pipeline.data.cifar10 import read_cifar10
+from pipeline.data.dataset import Dataset
+from pipeline.data.store import Store, is_store
+from pipeline.errors import InputError
+
+
+def open_dataset(path: Path) -> Dataset:
+    """A prepared store, or the CIFAR-10 download as a folder or an archive."""
+    if not path.exists():
+        raise InputError(
+            f"There is no data at {path}. Make it with `ncat-pipeline prepare cifar10 --out {path}`."
+        )
+    return Store(path) if is_store(path) else read_cifar10(path)

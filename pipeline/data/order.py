@@ -1,0 +1,42 @@
+"""Which images each slot of each step holds."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pipeline.data.dataset import Dataset, Pixels
+from pipeline.runtime.randomness import Randomness
+
+
+@dataclass(frozen=True)
+class SampleOrder:
+    """A new shuffle each epoch, cut into whole batches; the few images left over sit it out."""
+
+    seed: int
+    images: int
+    batch_size: int
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.images // self.batch_size
+
+    def epoch(self, number: int) -> np.ndarray:
+        """Image indices, one row a step."""
+        keys = Randomness(self.seed).fork("order", number).bits([self.images], torch.device("cpu"))
+        shuffled = keys.argsort(stable=True).numpy()
+        return shuffled[: self.steps_per_epoch * self.batch_size].reshape(-1, self.batch_size)
+
+    def batches(
+        self, dataset: Dataset, steps: range, columns: slice, device: torch.device
+    ) -> Generator[Pixels, None, None]:
+        """For each of `steps`, the images at `columns` of the global batch."""
+        step = steps.start
+        while step < steps.stop:
+            number, done = divmod(step, self.steps_per_epoch)
+            order = self.epoch(number)[done : done + steps.stop - step, columns]
+            with closing(dataset.training_batches(order, device)) as batches:
+                yield from batches
+            step += len(order)

@@ -1,0 +1,1 @@
+"""Training methods: a batch and a threat in, a loss out."""

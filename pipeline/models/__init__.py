@@ -1,0 +1,1 @@
+"""Architectures, stored weights, outside models and export."""

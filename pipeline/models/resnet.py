@@ -1,0 +1,86 @@
+"""Residual networks for small images."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor, nn
+
+Activation = Callable[[], nn.Module]
+
+
+def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
+
+
+def _conv_norm(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> list[nn.Module]:
+    return [_conv(inputs, outputs, size, stride), nn.BatchNorm2d(outputs)]
+
+
+class Block(nn.Module):
+    """The basic block of He et al. (2015)."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int, activation: Activation) -> None:
+        super().__init__()
+        self.residual = nn.Sequential(
+            *_conv_norm(inputs, outputs, stride=stride), activation(), *_conv_norm(outputs, outputs)
+        )
+        reshapes = stride != 1 or inputs != outputs
+        self.shortcut = nn.Sequential(*(_conv_norm(inputs, outputs, 1, stride) if reshapes else []))
+        self.activation = activation()
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.activation(self.residual(features).add_(self.shortcut(features)))
+
+
+class PreActBlock(nn.Module):
+    """The pre-activation block of He et al. (2016)."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int, activation: Activation) -> None:
+        super().__init__()
+        self.activate = nn.Sequential(nn.BatchNorm2d(inputs), activation())
+        self.residual = nn.Sequential(
+            *_conv_norm(inputs, outputs, stride=stride), activation(), _conv(outputs, outputs)
+        )
+        reshapes = stride != 1 or inputs != outputs
+        self.shortcut = _conv(inputs, outputs, 1, stride) if reshapes else None
+
+    def forward(self, features: Tensor) -> Tensor:
+        activated = self.activate(features)
+        skipped = features if self.shortcut is None else self.shortcut(activated)
+        return self.residual(activated).add_(skipped)
+
+
+def _stages(
+    block: type[Block | PreActBlock], widths: Sequence[int], depth: int, activation: Activation
+) -> list[nn.Module]:
+    """`depth` blocks at each width. Every stage after the first halves the resolution."""
+    blocks: list[nn.Module] = []
+    for stage, width in enumerate(widths):
+        inputs, stride = (widths[stage - 1], 2) if stage else (width, 1)
+        blocks.append(block(inputs, width, stride, activation))
+        blocks.extend(block(width, width, 1, activation) for _ in range(depth - 1))
+    return blocks
+
+
+def _head(width: int, classes: int) -> list[nn.Module]:
+    return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, classes)]
+
+
+def _relu() -> nn.Module:
+    return nn.ReLU(inplace=True)
+
+
+def resnet18(classes: int) -> nn.Module:
+    """ResNet-18 as used on CIFAR: a 3×3 stem and no pooling."""
+    stages = _stages(Block, (64, 128, 256, 512), 2, _relu)
+    return nn.Sequential(*_conv_norm(3, 64), _relu(), *stages, *_head(512, classes))
+
+
+def preact_resnet18(classes: int) -> nn.Module:
+    stages = _stages(PreActBlock, (64, 128, 256, 512), 2, _relu)
+    return nn.Sequential(_conv(3, 64), *stages, nn.BatchNorm2d(512), _relu(), *_head(512, classes))
+
+
+def small_resnet(classes: int) -> nn.Module:
+    """A network that a CPU trains in minutes: a strided stem and three blocks."""
+    stages = _stages(Block, (32, 64, 128), 1, nn.SiLU)
+    return nn.Sequential(*_conv_norm(3, 32, stride=2), nn.SiLU(), *stages, *_head(128, classes))

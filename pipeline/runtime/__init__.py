@@ -1,0 +1,1 @@
+"""Ranks and devices, precision, random numbers, stop signals and progress."""

@@ -1,0 +1,50 @@
+"""Which precision the network runs in."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from pipeline.config.recipe import Precision
+from pipeline.errors import InputError
+from pipeline.runtime.world import World
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+def fast_precisions(device: torch.device) -> list[Precision]:
+    """What the device has in hardware, fastest first. An emulated bf16 is slower than fp32."""
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        has_bf16, has_fp16 = torch.cuda.is_bf16_supported(including_emulation=False), major >= 7
+    else:
+        features = torch.cpu.get_capabilities()
+        has_bf16, has_fp16 = bool(features.get("avx512_bf16") or features.get("amx_bf16")), False
+    present: dict[Precision, bool] = {"bf16": has_bf16, "fp16": has_fp16, "fp32": True}
+    return [name for name, is_present in present.items() if is_present]
+
+
+def choose_precision(setting: str, world: World) -> str:
+    """The setting itself or, for `auto`, the fastest precision that every rank has."""
+    offers = world.gather(fast_precisions(world.device))
+    shared = [name for name in offers[0] if all(name in offer for offer in offers)]
+    if setting == "bf16" and world.device.type == "cuda" and setting not in shared:
+        raise InputError("train.precision=bf16, but a GPU here has no bf16. Use fp16 or auto.")
+    return shared[0] if setting == "auto" else setting
+
+
+@contextmanager
+def exact_float32(device: torch.device) -> Iterator[None]:
+    """No autocast, no TF32, and cuDNN algorithms that give the same result every time."""
+    matmul_precision = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        with (
+            torch.autocast(device.type, enabled=False),
+            torch.backends.cudnn.flags(
+                enabled=True, benchmark=False, deterministic=True, allow_tf32=False
+            ),
+        ):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(matmul_precision)

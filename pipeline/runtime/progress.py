@@ -1,0 +1,53 @@
+"""Progress with the time left: a bar on a terminal, and plain lines anywhere else."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import get_console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LINES = 30
+
+Update = Callable[[int, str], None]
+
+
+@contextmanager
+def progress(label: str, done: int, total: int, *, visible: bool = True) -> Iterator[Update]:
+    """Yields a function that takes the count done so far, and a note to show beside it."""
+    on_terminal = get_console().is_terminal
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left  {task.fields[note]}", markup=False),
+        refresh_per_second=2,
+        speed_estimate_period=24 * 3600,
+        disable=not (visible and on_terminal),
+    )
+    task = bar.add_task(label, total=total, completed=done, note="")
+    bar.advance(task, 0)
+    started, last_line = time.monotonic(), -float("inf")
+
+    def update(count: int, note: str) -> None:
+        nonlocal last_line
+        bar.update(task, completed=count, note=note)
+        now = time.monotonic()
+        due = now - last_line >= SECONDS_BETWEEN_LINES or count == total
+        if visible and due and count > done:
+            last_line = now
+            left = timedelta(seconds=round((now - started) / (count - done) * (total - count)))
+            # Where the bar is shown, the line goes only to the log file.
+            level = logging.DEBUG if on_terminal else logging.INFO
+            log.log(level, "%s %d/%d, %s left. %s", label, count, total, left, note)
+
+    if bar.disable:
+        yield update
+    else:
+        with bar:
+            yield update

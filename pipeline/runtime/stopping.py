@@ -1,0 +1,42 @@
+"""Requests to stop. A signal only sets a flag, so the job stops where it can resume."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from pipeline.errors import Stopped
+
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2)
+
+_first_parent = os.getppid()
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self._signalled = False
+
+    @property
+    def is_set(self) -> bool:
+        # A killed torchrun leaves its workers running, and they would hold the run's lock.
+        orphaned = "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != _first_parent
+        return self._signalled or orphaned
+
+    def check(self) -> None:
+        if self.is_set:
+            raise Stopped("Stopped. Run the same command to continue.")
+
+    def handle(self, _number: int, _frame: FrameType | None) -> None:
+        self._signalled = True
+
+
+@contextmanager
+def stop_requests() -> Iterator[StopRequest]:
+    request = StopRequest()
+    previous = {number: signal.signal(number, request.handle) for number in SIGNALS}
+    try:
+        yield request
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,84 @@
+"""This process's place among the ranks, and what ranks do together."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from pipeline.errors import InputError, PipelineError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int = 0
+    size: int = 1
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+
+    @classmethod
+    def from_environment(cls) -> "World":
+        """As torchrun describes it. Each rank of a node takes its own GPU, if there are any."""
+        device = torch.device("cpu")
+        if torch.cuda.is_available():
+            local_rank, gpus = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+            if local_rank >= gpus:
+                raise InputError(
+                    f"This node has more ranks than its {gpus} GPU(s). Start one rank a GPU, "
+                    "or set CUDA_VISIBLE_DEVICES to nothing to run on the CPU."
+                )
+            device = torch.device("cuda", local_rank)
+            torch.cuda.set_device(device)
+        return cls(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)), device)
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Sum over the ranks, in place."""
+        if self.size > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def any(self, flag: bool) -> bool:
+        """Whether any rank raised the flag. It travels between hosts, so no GPU waits for it."""
+        return bool(self.sum(torch.tensor([int(flag)])))
+
+    def gather(self, value: T) -> list[T]:
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Do the work on rank 0. Every rank gets its result, or its error."""
+        outcome: Any = None
+        if self.is_main:
+            try:
+                outcome = work()
+            except (PipelineError, OSError) as error:
+                outcome = error
+        outcome = self.gather(outcome)[0]
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+
+@contextmanager
+def joined_world() -> Iterator[World]:
+    """Join the other ranks: through NCCL for tensors on GPUs, and gloo for those on the host."""
+    world = World.from_environment()
+    if world.size > 1:
+        dist.init_process_group("cpu:gloo,cuda:nccl" if world.device.type == "cuda" else "gloo")
+    try:
+        yield world
+    finally:
+        if dist.is_initialized():
+            dist.destroy_process_group()

@@ -1,0 +1,17 @@
+"""The geometry of each norm, on batches of float32 images in [0, 1]. Tensors only."""
+
+from collections.abc import Mapping
+from pkgutil import resolve_name
+
+from pipeline.config.catalog import NORMS
+from pipeline.threats.base import Threat
+
+__all__ = ["Threat", "make_threat", "make_threats"]
+
+
+def make_threat(norm: str, radius: float) -> Threat:
+    return resolve_name(NORMS[norm])(radius)
+
+
+def make_threats(radii: Mapping[str, float]) -> list[Threat]:
+    return [make_threat(norm, radius) for norm, radius in radii.items()]

@@ -1,0 +1,56 @@
+"""What every threat can do."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from pipeline.runtime.randomness import Randomness
+
+
+@dataclass(frozen=True)
+class Threat(ABC):
+    """The images within `radius` of a clean one and inside [0, 1]. Each method returns such."""
+
+    norm: ClassVar[str]
+    order: ClassVar[float]
+
+    radius: float
+
+    @abstractmethod
+    def project(self, images: Tensor, points: Tensor) -> Tensor:
+        """The allowed images nearest to `points`."""
+
+    @abstractmethod
+    def steepest(self, images: Tensor, gradient: Tensor) -> Tensor:
+        """The allowed images with the largest inner product with `gradient`."""
+
+    @abstractmethod
+    def random_start(self, images: Tensor, randomness: Randomness) -> Tensor: ...
+
+    def single_step(self, images: Tensor, noise: Tensor, gradient: Tensor) -> Tensor:
+        """One step, given the gradient at `images + noise`.
+
+        The step starts from the clean images: noise on every pixel is already far outside an ℓ1
+        or ℓ2 ball.
+        """
+        return self.steepest(images, gradient)
+
+    def size(self, perturbation: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(perturbation.flatten(1), self.order, dim=1)
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, radius=self.radius * factor)
+
+
+def room(images: Tensor, direction: Tensor) -> Tensor:
+    """How far each pixel can move along `direction` before it leaves [0, 1], one row an image."""
+    sign = direction.sign()
+    return (sign.clamp(min=0) - sign * images).flatten(1)
+
+
+def moved(images: Tensor, direction: Tensor, distances: Tensor) -> Tensor:
+    """The images with each pixel moved its distance along `direction`."""
+    return (images + direction.sign() * distances.reshape(images.shape)).clamp(0, 1)

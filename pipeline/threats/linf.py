@@ -1,0 +1,25 @@
+"""ℓ∞: every pixel may move by the radius."""
+
+import math
+
+from torch import Tensor
+
+from pipeline.runtime.randomness import Randomness
+from pipeline.threats.base import Threat
+
+
+class Linf(Threat):
+    norm = "linf"
+    order = math.inf
+
+    def project(self, images: Tensor, points: Tensor) -> Tensor:
+        return points.clamp(images - self.radius, images + self.radius).clamp(0, 1)
+
+    def steepest(self, images: Tensor, gradient: Tensor) -> Tensor:
+        return (images + self.radius * gradient.sign()).clamp(0, 1)
+
+    def random_start(self, images: Tensor, randomness: Randomness) -> Tensor:
+        return (images + self.radius * randomness.uniform_like(images)).clamp(0, 1)
+
+    def single_step(self, images: Tensor, noise: Tensor, gradient: Tensor) -> Tensor:
+        return self.project(images, images + noise + self.radius * gradient.sign())
