@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-import torch
+
 from pipeline.attacks.search import *
 
 
@@ -22,7 +22,10 @@ class FrankWolfe:
         return (hope >= 0) & (climbs.steps < self.steps), hope
 
 
-def quick_attack(model, images, labels, threat, batch_size):
+def quick_attack(model, images, labels, threat, seed, batch_size):
     s = Search(model, images, labels, batch_size)
     s.climb(s.all_pairs(), FrankWolfe(threat, 10))
     return s.adversarials
+
+
+fast_suite = quick_attack

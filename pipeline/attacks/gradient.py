@@ -1,11 +1,15 @@
-"""Gradients by the input."""
+"""What attacks share: their form, gradients by the input, and margins."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from pipeline.threats import Threat
+
 Model = Callable[[Tensor], Tensor]
+# The model, images, labels, threat, seed and batch size in; the attacked images out.
+Attack = Callable[[Model, Tensor, Tensor, Threat, int, int], Tensor]
 
 
 def input_gradient(

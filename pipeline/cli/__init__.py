@@ -1,13 +1,30 @@
 """`ncat-pipeline`. Commands import what they need when they run, so that `--help` is quick."""
 
-from pipeline.cli import export, prepare, recipes, train
+from pipeline.cli import (
+    aggregate,
+    demo,
+    evaluate,
+    export,
+    masking,
+    prepare,
+    recipes,
+    report,
+    shifted,
+    train,
+)
 from pipeline.cli.app import make_app, run_app
 
 app = make_app(
     "Train and measure image classifiers that withstand ℓ∞, ℓ1 and ℓ2 attacks at once.",
+    demo.demo,
     prepare.prepare,
     recipes.recipes,
     train.train,
+    evaluate.evaluate,
+    aggregate.aggregate,
+    masking.masking,
+    shifted.shifted,
+    report.report,
     export.export,
 )
 

@@ -2,10 +2,12 @@ from typing import Annotated
 
 import typer
 
+from pipeline.cli import options
+
 
 def recipes(
     name: Annotated[str | None, typer.Argument(help="A shipped recipe or a YAML file.")] = None,
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+    overrides: options.Overrides = None,
 ) -> None:
     """List the shipped recipes, or print one in full."""
     from pipeline.config.printing import recipe_in_full, recipe_summaries

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from pipeline.cli import options
 from pipeline.cli.app import path_option
 from pipeline.runtime.stopping import stop_requests
 
@@ -13,7 +14,7 @@ def train(
         Path, path_option("DATA", "A prepared store, or the CIFAR-10 download.", "--data")
     ],
     out: Annotated[Path, path_option("RUN", "The run's folder.")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+    overrides: options.Overrides = None,
 ) -> None:
     """Train a model, or resume the run in --out."""
     from pipeline.config.loading import load_recipe

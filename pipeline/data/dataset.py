@@ -83,3 +83,10 @@ class MemoryDataset:
 def to_unit_range(pixels: Tensor) -> Tensor:
     """From stored pixels to what a model takes: float32 in [0, 1], channels first."""
     return pixels.permute(0, 3, 1, 2).contiguous() / 255
+
+
+def held_out_images(
+    dataset: Dataset, split: Split, span: range, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    pixels, labels = dataset.held_out(split, span)
+    return to_unit_range(pixels.to(device)), labels.to(device)

@@ -1,12 +1,14 @@
-"""The verdict on an attack. It shares no code with the attacks or the threats that they use."""
+"""The verdict on an attack. It takes from a threat only its name and radius, and no code."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from pipeline.attacks.gradient import Model
+from pipeline.attacks.gradient import Attack, Model
 from pipeline.errors import PipelineError
+from pipeline.threats import Threat
 
 _ORDERS = {"linf": math.inf, "l2": 2, "l1": 1}
 # Rounding can leave an image just outside its ball. To drop it would overstate robustness.
@@ -35,3 +37,49 @@ def check_allowed(images: Tensor, attacked: Tensor, norm: str, radius: float) ->
             f"{sizes.max():g}, with pixels from {attacked.min():g} to {attacked.max():g}. "
             "This is a bug, and no verdict was kept; please report it."
         )
+
+
+def survives(
+    model: Model,
+    images: Tensor,
+    labels: Tensor,
+    attacked: Tensor,
+    threat: Threat,
+    batch_size: int,
+) -> Tensor:
+    """For images that are right when clean, whether each is still right as the attack left it."""
+    check_allowed(images, attacked, threat.norm, threat.radius)
+    changed = (attacked != images).flatten(1).any(1)
+    right = torch.ones_like(changed)
+    right[changed] = is_right(model, attacked[changed], labels[changed], batch_size)
+    return right
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A model and the images that it is tried on."""
+
+    model: Model
+    images: Tensor
+    labels: Tensor
+    batch_size: int
+
+    def clean(self) -> Tensor:
+        return is_right(self.model, self.images, self.labels, self.batch_size)
+
+    def attack(
+        self, attack: Attack, threat: Threat, standing: Tensor, seed: int = 0
+    ) -> tuple[Tensor, Tensor]:
+        """Attack the `standing` images. Returns which still stand, and every image as it ended."""
+        right, ended = standing.clone(), self.images.clone()
+        if standing.any():
+            images, labels = self.images[standing], self.labels[standing]
+            # Copies, so that no attack can move the images that it is judged against.
+            attacked = attack(
+                self.model, images.clone(), labels.clone(), threat, seed, self.batch_size
+            )
+            right[standing] = survives(
+                self.model, images, labels, attacked, threat, self.batch_size
+            )
+            ended[standing] = attacked
+        return right, ended

@@ -14,7 +14,6 @@ def export_model(run: Path, out: Path, weights: str) -> WeightsHeader:
     if out.suffix not in (".pt2", ".safetensors") or out.is_dir():
         raise InputError(f"--out {out} should name a file that ends in .pt2 or .safetensors.")
     model, header = read_weights(run, weights)
-    out.parent.mkdir(parents=True, exist_ok=True)
     if out.suffix == ".pt2":
         _save_program(model, out)
     else:

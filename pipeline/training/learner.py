@@ -59,7 +59,7 @@ class Learner:
             after_pass=self._statistics.record_pass,
             compiled=compiled,
         )
-        method = resolve_name(METHODS[recipe.method.name])
+        method = resolve_name(METHODS[recipe.method.name].loss)
         self._objective: nn.Module = _Objective(self.model, self._network, method)
         if world.size > 1:
             with warnings.catch_warnings():

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from pipeline.attacks.fast import quick_attack
-from pipeline.data.dataset import Dataset, to_unit_range
+from pipeline.data.dataset import Dataset, held_out_images
 from pipeline.errors import Stopped
-from pipeline.evaluation.judge import check_allowed, is_right
-from pipeline.runtime.precision import exact_float32
+from pipeline.evaluation.judge import Trial
+from pipeline.evaluation.metered import evaluating
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.world import World
 from pipeline.threats import Threat
@@ -28,25 +28,18 @@ def validate(
 ) -> dict[str, float] | None:
     """Clean, per-threat and union accuracy; None if a request to stop cut it short."""
 
-    def stoppable(batch: Tensor) -> Tensor:
-        stop.check()
-        return model(batch)
-
     names = ["clean", *(threat.norm for threat in threats), "union"]
     counts, stopped = torch.zeros(len(names), dtype=torch.int64), False
     try:
-        with exact_float32(world.device):
+        with evaluating(model, world.device, stop.check) as metered:
             for start in range(world.rank * CHUNK, images, world.size * CHUNK):
-                pixels, labels = dataset.held_out(
-                    "validation", range(images)[start : start + CHUNK]
+                span = range(images)[start : start + CHUNK]
+                trial = Trial(
+                    metered, *held_out_images(dataset, "validation", span, world.device), CHUNK
                 )
-                clean, labels = to_unit_range(pixels.to(world.device)), labels.to(world.device)
-                right = [is_right(stoppable, clean, labels, CHUNK)]
-                for threat in threats:
-                    attacked = quick_attack(stoppable, clean, labels, threat, CHUNK)
-                    check_allowed(clean, attacked, threat.norm, threat.radius)
-                    right.append(right[0] & is_right(stoppable, attacked, labels, CHUNK))
-                counts += torch.stack([*right, torch.stack(right).all(0)]).sum(1).cpu()
+                clean = trial.clean()
+                right = [trial.attack(quick_attack, threat, clean)[0] for threat in threats]
+                counts += torch.stack([clean, *right, torch.stack(right).all(0)]).sum(1).cpu()
     except Stopped:
         stopped = True
     if world.any(stopped):

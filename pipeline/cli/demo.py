@@ -1,0 +1,49 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from pipeline.cli.app import path_option
+from pipeline.cli.evaluate import evaluate
+from pipeline.cli.report import report
+from pipeline.errors import PipelineError
+
+RECIPE = Path(__file__).with_name("demo.yaml")
+
+
+def demo(
+    out: Annotated[Path, path_option("DIR", "The folder to work in. Default: ncat-demo.")] = Path(
+        "ncat-demo"
+    ),
+) -> None:
+    """Run the whole pipeline on handwritten digits, and set plain training beside NCAT."""
+    from pipeline.artifacts.files import claim_folder
+    from pipeline.data.digits import read_digits
+    from pipeline.data.store import require_ffcv, write_store
+
+    require_ffcv()
+    data, runs = out / "digits", [out / "plain", out / "ncat"]
+    claim_folder(out, data.name, "the demo's folder")
+    print(f"== Preparing scikit-learn's digits in {data}", flush=True)
+    write_store(read_digits(), data)
+    for run in runs:
+        print(f"\n== Training {run.name} on two ranks", flush=True)
+        _train_on_two_ranks(data, run)
+    for run in runs:
+        print(f"\n== Evaluating {run.name}", flush=True)
+        evaluate(run, suite="fast")
+    print("\n== Report", flush=True)
+    report(runs, out / "report")
+
+
+def _train_on_two_ranks(data: Path, run: Path) -> None:
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    # Any free port, and loopback: the machine may have no network, or a name that does not resolve.
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    train = ["-m", "pipeline", "train", str(RECIPE), f"--data={data}", f"--out={run}"]
+    # On the CPU, since few machines have the two GPUs that two ranks would need.
+    settings = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    command = [*torchrun, *rendezvous, *train, f"method.name={run.name}"]
+    if subprocess.run(command, env=os.environ | settings, check=False).returncode:
+        raise PipelineError("The demo's training failed, with the error above.")

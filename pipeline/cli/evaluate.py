@@ -1,0 +1,75 @@
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline.cli import options
+from pipeline.cli.aggregate import aggregate
+from pipeline.cli.app import path_option
+from pipeline.runtime.stopping import stop_requests
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(
+    run: options.Run = None,
+    model: options.OutsideModel = None,
+    data: options.TestData = None,
+    out: Annotated[
+        Path | None, path_option("EVAL", "Default: a folder in RUN/evaluations.")
+    ] = None,
+    suite: options.Suite = "standard",
+    images: options.Images = None,
+    threats: options.Threats = None,
+    weights: options.Weights = None,
+    shard: Annotated[
+        str, typer.Option(metavar="I/N", help="Do one share, counted from 0.")
+    ] = "0/1",
+    save_adversarials: options.SaveAdversarials = False,
+    deepen: options.Deepen = None,
+    seed: options.Seed = 0,
+    chunk_size: options.ChunkSize = None,
+    batch_size: options.BatchSize = None,
+    curve_images: options.CurveImages = None,
+) -> None:
+    """Measure clean, per-threat and union accuracy, or continue doing so."""
+    from pipeline.config.evaluation import parse_shard
+
+    share = parse_shard(shard)
+    request = options.make_request(
+        run,
+        model,
+        threats,
+        data=data,
+        suite=suite,
+        images=images,
+        weights=weights,
+        save_adversarials=save_adversarials,
+        deepen=deepen,
+        seed=seed,
+        chunk_size=chunk_size,
+        batch_size=batch_size,
+        curve_images=curve_images,
+    )
+    with stop_requests() as stop:
+        from pipeline.artifacts.evaluations import EvaluationFolder
+        from pipeline.evaluation.planning import open_job
+        from pipeline.evaluation.worker import run_shard
+        from pipeline.runtime.world import World
+
+        world = World.from_environment()
+        job = open_job(request, world.device)
+        folder, plan = EvaluationFolder(out or job.default_folder()), job.plan
+        folder.adopt(plan)
+        if world.is_main:
+            log.info(
+                f"Evaluating {plan.model.name} with the {plan.suite_name} suite in {folder.path}."
+            )
+        run_shard(job, folder, share, world, stop)
+    if not world.is_main:
+        return
+    if missing := folder.missing(range(plan.chunks)):
+        log.info(f"Shard {shard} is done. Other shards have {len(missing)} chunk(s) to go.")
+    else:
+        aggregate(folder.path)

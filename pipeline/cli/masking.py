@@ -1,0 +1,65 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline.cli import options
+
+
+def masking(
+    run: options.Run = None,
+    model: options.OutsideModel = None,
+    data: options.TestData = None,
+    transfer_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL", help="A run, exported file or factory to transfer attacks from."
+        ),
+    ] = None,
+    suite: options.Suite = "fast",
+    images: Annotated[int, typer.Option(metavar="N", help="Use the first N test images.")] = 200,
+    threats: options.Threats = None,
+    weights: options.Weights = None,
+    queries: Annotated[int, typer.Option(min=1, metavar="N", help="Square's budget.")] = 1000,
+    seed: options.Seed = 0,
+    batch_size: options.BatchSize = None,
+    out: options.JsonOut = None,
+) -> None:
+    """Check whether a model only hides its gradients."""
+    request = options.make_request(
+        run,
+        model,
+        threats,
+        data=data,
+        suite=suite,
+        images=images,
+        weights=weights,
+        seed=seed,
+        batch_size=batch_size,
+    )
+    from pipeline.evaluation.masking import check_masking
+    from pipeline.evaluation.planning import open_job
+    from pipeline.reporting.terminal import print_grid
+    from pipeline.runtime.world import World
+
+    device = World.from_environment().device
+    job, other = open_job(request, device), None
+    if transfer_from:
+        changes = {"model": transfer_from, "weights": None, "threats": job.plan.radii}
+        other = open_job(
+            request.model_copy(update=changes | {"data": Path(job.plan.data.source)}), device
+        )
+    report = check_masking(job, other.model if other else None, queries)
+    robust = ", ".join(f"{norm} {share:.1%}" for norm, share in report.robust.items())
+    print_grid(
+        f"{report.model.name} on {report.images} images. Under the {suite} suite: {robust}.",
+        ["Check", "Verdict", "Accuracy, and images that the suite missed"],
+        ([check.name, check.verdict, check.evidence] for check in report.checks),
+        text_columns=3,
+    )
+    if report.passed:
+        print("\nThe checks that ran found no sign of gradient masking.")
+    else:
+        print(f"\nGRADIENT MASKING IS LIKELY. Do not report this model's accuracy under {suite}.")
+    if out:
+        report.write(out)

@@ -1,0 +1,77 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from pipeline.cli.app import path_argument, path_option
+from pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from pipeline.config.evaluation import Request
+
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")
+]
+Run = Annotated[Path | None, path_argument("[RUN]", "A run's folder, or an exported file.")]
+OutsideModel = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        metavar="FILE.py:FACTORY",
+        help="In place of RUN: a function that returns a module from [0, 1] images to logits.",
+    ),
+]
+Weights = Annotated[
+    Literal["best", "last", "raw"] | None,
+    typer.Option(help="The best EMA by validation (default), the last EMA, or the raw weights."),
+]
+TestData = Annotated[
+    Path | None,
+    path_option("DATA", "A store or the CIFAR-10 download. Default: the run's own.", "--data"),
+]
+Images = Annotated[int | None, typer.Option(metavar="N", help="Use only the first N test images.")]
+Threats = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--threat",
+        metavar="NORM=RADIUS",
+        help="Once for each norm, as in linf=8/255. Default: the run's, or else the paper's.",
+    ),
+]
+Suite = Annotated[
+    str,
+    typer.Option(
+        metavar="standard|apgd|fast", help="All of AutoAttack, its two APGD attacks, or ours."
+    ),
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="The attacks' seed.")]
+ChunkSize = Annotated[
+    int | None, typer.Option(metavar="N", help="Images in a chunk. Default: 250.")
+]
+BatchSize = Annotated[
+    int | None, typer.Option(metavar="N", help="Images in a pass. Default: a whole chunk.")
+]
+CurveImages = Annotated[
+    int | None, typer.Option(metavar="N", help="Images for accuracy against radius. Default: 100.")
+]
+SaveAdversarials = Annotated[
+    bool, typer.Option("--save-adversarials", help="Keep every image that the model got wrong.")
+]
+Deepen = Annotated[
+    Path | None, path_option("EVAL", "Attack only the survivors of this finished evaluation.")
+]
+JsonOut = Annotated[Path | None, path_option("FILE.json", "Also write the figures here.", "--out")]
+
+
+def make_request(
+    run: Path | None, model: str | None, threats: list[str] | None, **settings: Any
+) -> "Request":
+    from pipeline.config.documents import check
+    from pipeline.config.evaluation import Request, parse_threats
+
+    if run and model:
+        raise InputError(f"Both {run} and --model {model} name a model. Give one.")
+    settings |= {"model": str(run) if run else model, "threats": parse_threats(threats or [])}
+    return check(Request, settings, "Options")

@@ -1,0 +1,53 @@
+"""What a user asks of an evaluation. None means the default, which may depend on the model."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from pipeline.config.catalog import SUITES
+from pipeline.config.documents import Section
+from pipeline.config.values import Count, Radii, one_of, parse_radii
+from pipeline.errors import InputError
+
+Weights = Literal["best", "last", "raw"]
+
+
+class Request(Section):
+    model: str | None = None  # a run, an exported file or FILE.py:FACTORY
+    weights: Weights | None = None
+    data: Path | None = None
+    images: Count | None = None
+    threats: Radii | None = None
+    suite: Annotated[str, one_of(SUITES)] = "standard"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    chunk_size: Count | None = None
+    batch_size: Count | None = None
+    curve_images: Annotated[int, Field(ge=0)] | None = None
+    save_adversarials: bool = False
+    deepen: Path | None = None
+
+
+def parse_threats(options: Iterable[str]) -> dict[str, float] | None:
+    """Radii from `--threat linf=8/255 --threat l1=12`, or `--threat linf=8/255,l1=12`."""
+    radii: dict[str, float] = {}
+    for text in (part for option in options for part in option.split(",")):
+        name, equals, radius = text.partition("=")
+        try:
+            if not equals:
+                raise InputError("it should be NORM=RADIUS, as in linf=8/255.")
+            given = parse_radii({name: radius})
+            if given.keys() & radii.keys():
+                raise InputError("that norm has a radius already. An evaluation has one for each.")
+        except InputError as error:
+            raise InputError(f"--threat {text}: {error}") from None
+        radii |= given
+    return radii or None
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+        raise InputError(f"--shard {text} should be I/N with I from 0 to N - 1, as in 0/4.")
+    return int(index), int(count)

@@ -1,0 +1,199 @@
+"""Checks for gradient masking: does a model resist the attacks, or only hide its gradients?
+
+Each check is an attack that should be weaker than the suite. Where one breaks images that the
+suite left standing, the suite's figure is too high.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from pkgutil import resolve_name
+from typing import Literal
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from pipeline.artifacts.evaluations import DataInfo, ModelInfo
+from pipeline.artifacts.files import Record
+from pipeline.attacks.ascent import ascend, noise_attack
+from pipeline.attacks.autoattack import run_autoattack
+from pipeline.attacks.fast import quick_attack
+from pipeline.attacks.gradient import Attack, Model
+from pipeline.attacks.nuclear import nuclear_objective
+from pipeline.config.catalog import SUITES
+from pipeline.config.loading import DEFAULT_RECIPE, load_recipe
+from pipeline.evaluation import guards
+from pipeline.evaluation.judge import Trial
+from pipeline.evaluation.metered import Metered, evaluating
+from pipeline.evaluation.planning import Job
+from pipeline.runtime.progress import progress
+from pipeline.runtime.randomness import Randomness
+from pipeline.threats import Threat, make_threats
+
+# The suite may miss this share of the images under a threat before a check fails.
+TOLERANCE = 0.005
+STEPS = 20
+NOISE_DRAWS = 50
+
+Verdicts = dict[str, Tensor]  # by norm: whether each image still stands
+
+
+class Check(BaseModel):
+    name: str
+    verdict: Literal["pass", "FAIL", "not run"]
+    evidence: str
+
+
+class MaskingReport(Record):
+    passed: bool
+    checks: list[Check]
+    images: int
+    suite: str
+    robust: dict[str, float]
+    radii: dict[str, float]
+    model: ModelInfo
+    data: DataInfo
+
+
+def check_masking(job: Job, surrogate: nn.Module | None, queries: int) -> MaskingReport:
+    with (
+        evaluating(job.model, job.device) as model,
+        nullcontext() if surrogate is None else evaluating(surrogate, job.device) as other,
+    ):
+        return _run_checks(job, model, other, queries)
+
+
+def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int) -> MaskingReport:
+    plan, threats = job.plan, make_threats(job.plan.radii)
+    trial = Trial(model, *job.test_images(range(plan.images)), plan.batch_size)
+    clean = trial.clean()
+    method = (plan.model.recipe or load_recipe(DEFAULT_RECIPE)).method
+    attacks: dict[str, Attack] = {
+        "suite": resolve_name(SUITES[plan.suite]),
+        "one step": _in_batches(partial(_cross_entropy_ascent, steps=1)),
+        "square": partial(run_autoattack, attacks=["square"], square_queries=queries),
+        "noise": _in_batches(partial(noise_attack, draws=NOISE_DRAWS)),
+        "nuclear": _in_batches(
+            partial(_nuclear_ascent, weight=method.weight, group_size=method.group_size)
+        ),
+    }
+    if surrogate is not None:
+        attacks["transfer"] = _in_batches(
+            lambda _, *rest: _cross_entropy_ascent(surrogate, *rest, steps=STEPS)
+        )
+    found: dict[str, Verdicts] = {}
+    with progress("Check", 0, len(attacks)) as update:
+        for name, attack in attacks.items():
+            found[name] = {
+                threat.norm: trial.attack(attack, threat, clean, plan.seed)[0] for threat in threats
+            }
+            update(len(found), name)
+
+    suite = found["suite"]
+    no_stronger = partial(_no_stronger, suite=suite)
+    checks = [
+        _gradients_inform(trial, model, torch.stack(list(suite.values())).any(0)),
+        no_stronger("Black-box Square is no stronger", found["square"]),
+        no_stronger("Transfer is no stronger", found.get("transfer")),
+        _many_beat_one(found["one step"], suite),
+        _falls_to_zero(trial, threats, suite),
+        no_stronger("Random noise finds nothing new", found["noise"]),
+        no_stronger("A nuclear-norm attack finds nothing new", found["nuclear"]),
+    ]
+    return MaskingReport(
+        passed=all(check.verdict != "FAIL" for check in checks),
+        checks=checks,
+        images=plan.images,
+        suite=plan.suite,
+        robust={norm: int(right.sum()) / plan.images for norm, right in suite.items()},
+        radii=plan.radii,
+        model=plan.model,
+        data=plan.data,
+    )
+
+
+def _check(name: str, passed: bool, evidence: str) -> Check:
+    return Check(name=name, verdict="pass" if passed else "FAIL", evidence=evidence)
+
+
+def _no_stronger(name: str, other: Verdicts | None, suite: Verdicts) -> Check:
+    if other is None:
+        return Check(
+            name=name, verdict="not run", evidence="name another model with --transfer-from"
+        )
+    missed = {norm: int((suite[norm] & ~other[norm]).sum()) for norm in suite}
+    passed = all(count <= TOLERANCE * len(suite[norm]) for norm, count in missed.items())
+    evidence = (f"{norm} {other[norm].float().mean():.1%} ({missed[norm]} new)" for norm in suite)
+    return _check(name, passed, ", ".join(evidence))
+
+
+def _many_beat_one(one_step: Verdicts, suite: Verdicts) -> Check:
+    check = _no_stronger("Many steps beat one", one_step, suite)
+    after_one, after_many = (
+        sum(int(right.sum()) for right in each.values()) for each in (one_step, suite)
+    )
+    passed = check.verdict == "pass" and (after_many < after_one or after_many == 0)
+    return _check(check.name, passed, f"after one: {check.evidence}")
+
+
+def _falls_to_zero(trial: Trial, threats: list[Threat], suite: Verdicts) -> Check:
+    evidence, passed = [], True
+    for threat in threats:
+        standing = suite[threat.norm]
+        # No ball need be larger than the one that holds every image.
+        diameter = float(threat.size(torch.ones_like(trial.images[:1])))
+        multiple = 1.0
+        while standing.any() and threat.radius * multiple < diameter:
+            multiple *= 2
+            standing, _ = trial.attack(quick_attack, threat.scaled(multiple), standing)
+        passed &= not standing.any()
+        evidence.append(f"{threat.norm} {standing.float().mean():.1%} at {multiple:g}×")
+    return _check("Accuracy falls to zero as the radius grows", passed, ", ".join(evidence))
+
+
+def _gradients_inform(trial: Trial, model: Metered, survivors: Tensor) -> Check:
+    images, labels = trial.images[survivors], trial.labels[survivors]
+    warnings = guards.gradient_warnings(model, images, labels, trial.batch_size)
+    if model.take_counts()[1]:
+        warnings.append(guards.BAD_GRADIENTS)
+    evidence = "; ".join(warning.partition(". ")[0] for warning in warnings)
+    return _check(
+        "Gradients are informative", not warnings, evidence or "none is zero, NaN or flat"
+    )
+
+
+def _in_batches(attack: Callable[[Model, Tensor, Tensor, Threat, Randomness], Tensor]) -> Attack:
+    def whole(
+        model: Model, images: Tensor, labels: Tensor, threat: Threat, seed: int, batch_size: int
+    ) -> Tensor:
+        batches = enumerate(zip(images.split(batch_size), labels.split(batch_size), strict=True))
+        return torch.cat(
+            [
+                attack(model, *batch, threat, Randomness(seed).fork(number))
+                for number, batch in batches
+            ]
+        )
+
+    return whole
+
+
+def _cross_entropy_ascent(
+    model: Model, images: Tensor, labels: Tensor, threat: Threat, _: Randomness, steps: int
+) -> Tensor:
+    return ascend(model, images, images, threat, partial(cross_entropy, target=labels), steps)
+
+
+def _nuclear_ascent(
+    model: Model,
+    images: Tensor,
+    labels: Tensor,
+    threat: Threat,
+    randomness: Randomness,
+    weight: float,
+    group_size: int,
+) -> Tensor:
+    """Many steps on the objective that NCAT trains against with one."""
+    objective = nuclear_objective(labels, model(images), weight, group_size)
+    return ascend(model, images, threat.random_start(images, randomness), threat, objective, STEPS)

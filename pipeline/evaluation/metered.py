@@ -1,0 +1,63 @@
+"""A model under evaluation: in evaluation mode and float32, with its passes counted."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.artifacts.evaluations import Passes
+from pipeline.runtime.precision import exact_float32
+
+
+class Metered:
+    """Images in, logits out. Every input has a finite gradient, if only zero."""
+
+    def __init__(self, model: nn.Module, before_pass: Callable[[], None]) -> None:
+        self._model, self._before_pass = model, before_pass
+        self.passes = Passes()
+        self._bad_gradients: Tensor | int = 0
+
+    def __call__(self, images: Tensor) -> Tensor:
+        self._before_pass()
+        self.passes.forward += len(images)
+        if not (images.requires_grad and torch.is_grad_enabled()):
+            return self._model(images).float()
+        watched = images.view_as(images)
+        watched.register_hook(self._see_gradient)
+        # The zero ties the logits to the input even where the model detaches it.
+        return self._model(watched).float() + 0 * watched.flatten(1)[:, :1]
+
+    def take_counts(self) -> tuple[Passes, bool]:
+        """The passes since the last call, and whether any gradient was NaN or infinite."""
+        counts = self.passes, bool(self._bad_gradients)
+        self.passes, self._bad_gradients = Passes(), 0
+        return counts
+
+    def _see_gradient(self, gradient: Tensor) -> Tensor:
+        self.passes.backward += len(gradient)
+        self._bad_gradients = self._bad_gradients + ~gradient.sum().isfinite()
+        return gradient.nan_to_num(0, 0, 0).contiguous()
+
+
+@contextmanager
+def evaluating(
+    model: nn.Module, device: torch.device, before_pass: Callable[[], None] = lambda: None
+) -> Iterator[Metered]:
+    """Afterwards the model is as it was."""
+    training = [module for module in model.modules() if module.training]
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    try:
+        # An exported program refuses `eval()`: its mode was fixed when it was exported.
+        if not isinstance(model, torch.fx.GraphModule):
+            model.eval()
+        for module in training:
+            module.training = False
+        model.requires_grad_(False)
+        with exact_float32(device), torch.inference_mode(False), torch.no_grad():
+            yield Metered(model, before_pass)
+    finally:
+        for module in training:
+            module.training = True
+        for parameter in trainable:
+            parameter.requires_grad_(True)
