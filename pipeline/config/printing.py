@@ -22,16 +22,13 @@ def recipe_summaries() -> dict[str, str]:
 
 def recipe_in_full(name: str, overrides: Sequence[str]) -> str:
     """Every key, as YAML that loads to the same recipe."""
-    settings = load_recipe(name, overrides).model_dump(mode="json")
+    settings = load_recipe(name, overrides).in_full()
     notes: dict[str, str] = {}
     shipped = [path.resolve() for path in shipped_recipes().values()]
     for path, layer in recipe_layers(name):
         notes |= _comments(path) if path in shipped else dict.fromkeys(flatten(layer), path.name)
     for override in overrides:
         notes |= dict.fromkeys(flatten(parse_override(override)), "override")
-    # A printed recipe extends the default one, whose threats it must be able to leave out.
-    dropped = [key.removeprefix("threats.") for key in notes if re.fullmatch(r"threats\.l\w+", key)]
-    settings["threats"] = dict.fromkeys(dropped) | settings["threats"]
     return "".join(_lines(settings, notes, ""))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pipeline.config.catalog import METHODS, MODELS
+from pipeline.config.catalog import METHODS, MODELS, NORMS
 from pipeline.config.documents import Section
 from pipeline.config.values import Count, Norms, Number, Radii, Share, below_one, one_of
 
@@ -96,7 +96,11 @@ class Recipe(Section):
         return self
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False)
+        return yaml.safe_dump(self.in_full(), sort_keys=False)
+
+    def in_full(self) -> dict[str, Any]:
+        """Every key. A norm with no radius is null, or it would take the default recipe's."""
+        return self.model_dump(mode="json") | {"threats": dict.fromkeys(NORMS) | self.threats}
 
     def identity(self) -> dict[str, Any]:
         """All that decides the result. The other keys may change when a run resumes."""

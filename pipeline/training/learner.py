@@ -42,7 +42,6 @@ class Learner:
         total_steps: int,
         world: World,
         precision: str,
-        compiled: bool = False,
     ) -> None:
         self._train, self._total_steps, self._world = recipe.train, total_steps, world
         self.model = model.to(world.device).train()
@@ -57,7 +56,7 @@ class Learner:
             DTYPES[precision],
             scale=self._scaler.scale if precision == "fp16" else None,
             after_pass=self._statistics.record_pass,
-            compiled=compiled,
+            compiled=recipe.train.compile == "true",
         )
         method = resolve_name(METHODS[recipe.method.name].loss)
         self._objective: nn.Module = _Objective(self.model, self._network, method)

@@ -68,8 +68,8 @@ def train(requested: Recipe, data: Path, out: Path, world: World, stop: StopRequ
             classes=len(description.classes),
             image_shape=description.image_shape,
         )
-        model, compiled = Classifier(blueprint, recipe.seed), recipe.train.compile == "true"
-        learner = Learner(model, recipe, feed.total_steps, world, precision, compiled)
+        model = Classifier(blueprint, recipe.seed)
+        learner = Learner(model, recipe, feed.total_steps, world, precision)
         if state is not None:
             learner.load_state_dict(state)
             del state

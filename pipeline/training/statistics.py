@@ -16,12 +16,12 @@ class RunningStatistics:
 
     def __init__(self, model: nn.Module) -> None:
         self._buffers: list[Tensor] = []
+        self._counters: list[Tensor] = []
         for layer in model.modules():
             if isinstance(layer, _BatchNorm) and layer.running_mean is not None:
-                assert layer.running_var is not None
+                assert layer.running_var is not None and layer.num_batches_tracked is not None
                 layer.momentum = 1.0
-                # It would count this rank's passes, and nothing reads it at a fixed momentum.
-                layer.num_batches_tracked = None
+                self._counters.append(layer.num_batches_tracked)
                 self._buffers += [layer.running_mean, layer.running_var]
         self._passes: list[Tensor] = []
 
@@ -38,3 +38,5 @@ class RunningStatistics:
     def update(self, before: Tensor, step_mean: Tensor, accepted: Tensor) -> None:
         after = torch.where(accepted, before.lerp(step_mean, MOMENTUM), before)
         torch._foreach_copy_(self._buffers, after.split([len(part) for part in self._buffers]))
+        # They count this rank's passes, and nothing reads them at a fixed momentum.
+        torch._foreach_zero_(self._counters)
