@@ -21,6 +21,7 @@ class Position(Record):
     step: int = 0
     validated_step: int = 0
     best_union: float | None = None
+    finished: bool = False
 
 
 def save_checkpoint(folder: Path, state: Mapping[str, Tensor], position: Position) -> None:

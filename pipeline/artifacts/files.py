@@ -16,6 +16,8 @@ from pipeline.errors import InputError
 
 PARTIAL_PREFIX = ".partial-"
 LOCK_NAME = ".lock"
+# Kept free in every folder for whatever starts the job, which gets there first.
+LAUNCH_FOLDER = "launch"
 
 
 @contextmanager
@@ -51,18 +53,24 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def claim_folder(folder: Path, marker: str, kind: str) -> None:
-    """Make the folder, or accept one that is empty or has `marker`, the first file we write."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        names = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
-    except OSError as error:
-        raise InputError(f"Cannot use {folder} as a folder: {error.strerror}.") from None
+def check_folder(folder: Path, marker: str, kind: str) -> None:
+    """Accept a folder that is new, is empty, or has `marker`, the first file that we write."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file. Give --out a folder.")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest} cannot be written to. Give --out another folder.")
+    names = {path.name for path in folder.glob("[!.]*")} - {LAUNCH_FOLDER}
     if names and not (folder / marker).exists():
         raise InputError(
             f"{folder} holds other files ({min(names)}) and is not {kind}. "
             "Give --out a new or empty folder."
         )
+
+
+def claim_folder(folder: Path, marker: str, kind: str) -> None:
+    check_folder(folder, marker, kind)
+    folder.mkdir(parents=True, exist_ok=True)
 
 
 @contextmanager

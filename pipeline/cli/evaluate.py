@@ -1,12 +1,10 @@
 import logging
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from pipeline.cli import options
 from pipeline.cli.aggregate import aggregate
-from pipeline.cli.app import path_option
 from pipeline.runtime.stopping import stop_requests
 
 log = logging.getLogger(__name__)
@@ -16,9 +14,7 @@ def evaluate(
     run: options.Run = None,
     model: options.OutsideModel = None,
     data: options.TestData = None,
-    out: Annotated[
-        Path | None, path_option("EVAL", "Default: a folder in RUN/evaluations.")
-    ] = None,
+    out: options.EvaluationOut = None,
     suite: options.Suite = "standard",
     images: options.Images = None,
     threats: options.Threats = None,
@@ -37,21 +33,7 @@ def evaluate(
     from pipeline.config.evaluation import parse_shard
 
     share = parse_shard(shard)
-    request = options.make_request(
-        run,
-        model,
-        threats,
-        data=data,
-        suite=suite,
-        images=images,
-        weights=weights,
-        save_adversarials=save_adversarials,
-        deepen=deepen,
-        seed=seed,
-        chunk_size=chunk_size,
-        batch_size=batch_size,
-        curve_images=curve_images,
-    )
+    request = options.make_request(locals())
     with stop_requests() as stop:
         from pipeline.artifacts.evaluations import EvaluationFolder
         from pipeline.evaluation.planning import open_job

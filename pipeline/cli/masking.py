@@ -26,17 +26,7 @@ def masking(
     out: options.JsonOut = None,
 ) -> None:
     """Check whether a model only hides its gradients."""
-    request = options.make_request(
-        run,
-        model,
-        threats,
-        data=data,
-        suite=suite,
-        images=images,
-        weights=weights,
-        seed=seed,
-        batch_size=batch_size,
-    )
+    request = options.make_request(locals())
     from pipeline.evaluation.masking import check_masking
     from pipeline.evaluation.planning import open_job
     from pipeline.reporting.terminal import print_grid

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,6 +12,11 @@ from pipeline.errors import InputError
 if TYPE_CHECKING:
     from pipeline.config.evaluation import Request
 
+RecipeName = Annotated[str, typer.Argument(help="A shipped recipe or a YAML file.")]
+TrainingData = Annotated[
+    Path, path_option("DATA", "A prepared store, or the CIFAR-10 download.", "--data")
+]
+EvaluationOut = Annotated[Path | None, path_option("EVAL", "Default: a folder in RUN/evaluations.")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")
 ]
@@ -65,13 +71,15 @@ Deepen = Annotated[
 JsonOut = Annotated[Path | None, path_option("FILE.json", "Also write the figures here.", "--out")]
 
 
-def make_request(
-    run: Path | None, model: str | None, threats: list[str] | None, **settings: Any
-) -> "Request":
+def make_request(arguments: Mapping[str, Any]) -> "Request":
+    """From those of a command's arguments that describe an evaluation."""
     from pipeline.config.documents import check
     from pipeline.config.evaluation import Request, parse_threats
 
-    if run and model:
-        raise InputError(f"Both {run} and --model {model} name a model. Give one.")
-    settings |= {"model": str(run) if run else model, "threats": parse_threats(threats or [])}
+    settings = {key: value for key, value in arguments.items() if key in Request.model_fields}
+    if run := arguments.get("run"):
+        if settings["model"]:
+            raise InputError(f"Both {run} and --model {settings['model']} name a model. Give one.")
+        settings["model"] = str(run)
+    settings["threats"] = parse_threats(settings.get("threats") or [])
     return check(Request, settings, "Options")

@@ -15,7 +15,7 @@ def shifted(
     out: options.JsonOut = None,
 ) -> None:
     """Measure accuracy on a shifted test set, such as CIFAR-10-C."""
-    request = options.make_request(run, model, None, images=images, weights=weights)
+    request = options.make_request(locals())
     from pipeline.evaluation.shifted import score_shifted
     from pipeline.models.outside import open_model
     from pipeline.reporting.terminal import print_grid

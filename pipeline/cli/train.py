@@ -1,18 +1,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from pipeline.cli import options
 from pipeline.cli.app import path_option
 from pipeline.runtime.stopping import stop_requests
 
 
 def train(
-    recipe: Annotated[str, typer.Argument(help="A shipped recipe or a YAML file.")],
-    data: Annotated[
-        Path, path_option("DATA", "A prepared store, or the CIFAR-10 download.", "--data")
-    ],
+    recipe: options.RecipeName,
+    data: options.TrainingData,
     out: Annotated[Path, path_option("RUN", "The run's folder.")],
     overrides: options.Overrides = None,
 ) -> None:

@@ -25,6 +25,20 @@ class Section(BaseModel):
 S = TypeVar("S", bound=Section)
 
 
+def documents_in(folder: Path) -> dict[str, Path]:
+    return dict(sorted((path.stem, path) for path in folder.glob("*.yaml")))
+
+
+def find_document(name: str, shipped: Mapping[str, Path], kind: str, folder: Path = Path()) -> Path:
+    """A shipped file by its name, or else a path from `folder`."""
+    path = shipped.get(name, folder / Path(name).expanduser())
+    if not path.is_file():
+        raise InputError(
+            f"`{name}` is neither a {kind} file nor a shipped {kind}. {suggest(name, list(shipped))}"
+        )
+    return path.resolve()
+
+
 def read_document(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
@@ -148,7 +162,7 @@ def _explain(model: type[Section], detail: ErrorDetails) -> str:
         return f"`{key}` is a section, not a value. Set one of the keys under it."
     reason = detail["msg"].removeprefix("Value error, ").replace("Input should", "it should", 1)
     if isinstance(detail["input"], dict):
-        return reason if detail["type"] == "value_error" else f"{key}: {reason}."
+        return f"{key}: {reason}" if key else reason
     return f"{key}={detail['input']}: {reason.rstrip('.')}{'' if reason.endswith('?') else '.'}"
 
 

@@ -1,5 +1,6 @@
 """What a user asks of an evaluation. None means the default, which may depend on the model."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -27,6 +28,17 @@ class Request(Section):
     curve_images: Annotated[int, Field(ge=0)] | None = None
     save_adversarials: bool = False
     deepen: Path | None = None
+
+    def count_images(self, available: int) -> int:
+        if (self.images or 0) > available:
+            raise InputError(
+                f"--images {self.images}, but the test set has {available}. Ask for fewer."
+            )
+        return self.images or available
+
+
+def default_chunk_size(image_shape: Iterable[int]) -> int:
+    return 250 if math.prod(image_shape) <= 3 * 64 * 64 else 50
 
 
 def parse_threats(options: Iterable[str]) -> dict[str, float] | None:

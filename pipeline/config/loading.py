@@ -4,7 +4,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.documents import check, merge, parse_override, read_document, suggest
+from pipeline.config.documents import (
+    check,
+    documents_in,
+    find_document,
+    merge,
+    parse_override,
+    read_document,
+)
 from pipeline.config.recipe import Recipe
 from pipeline.errors import InputError
 
@@ -13,8 +20,7 @@ DEFAULT_RECIPE = "cifar10-ncat"
 
 
 def shipped_recipes() -> dict[str, Path]:
-    files = Path(__file__).with_name("recipes").glob("*.yaml")
-    return dict(sorted((path.stem, path) for path in files))
+    return documents_in(Path(__file__).with_name("recipes"))
 
 
 def load_recipe(name: str | Path, overrides: Iterable[str] = ()) -> Recipe:
@@ -40,10 +46,4 @@ def recipe_layers(name: str | Path) -> list[tuple[Path, dict[str, Any]]]:
 
 
 def _find(name: str, folder: Path) -> Path:
-    shipped = shipped_recipes()
-    path = shipped.get(name, folder / Path(name).expanduser())
-    if not path.is_file():
-        raise InputError(
-            f"`{name}` is neither a recipe file nor a shipped recipe. {suggest(name, list(shipped))}"
-        )
-    return path.resolve()
+    return find_document(name, shipped_recipes(), "recipe", folder)

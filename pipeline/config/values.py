@@ -1,5 +1,6 @@
 """Kinds of value that settings share: fractions, shares, names from a table, and radii."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
@@ -27,6 +28,13 @@ def format_radius(radius: float) -> str:
     if round(radius, 4) != radius and math.isclose(levels, radius * 255, rel_tol=1e-9):
         return f"{float(levels):g}/255"
     return f"{radius:g}"
+
+
+def spans(numbers: Iterable[int], separator: str = ", ") -> str:
+    """`0-2, 5` for 0, 1, 2 and 5."""
+    groups = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    runs = [[number for _, number in group] for _, group in groups]
+    return separator.join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
 
 
 def one_of(choices: Collection[str]) -> AfterValidator:

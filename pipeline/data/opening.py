@@ -1,5 +1,6 @@
 """From the path that a user gives as `--data` to a data set."""
 
+import os
 from pathlib import Path
 
 from pipeline.data.cifar10 import read_cifar10
@@ -9,7 +10,11 @@ from pipeline.errors import InputError
 
 
 def open_dataset(path: Path) -> Dataset:
-    """A prepared store, or the CIFAR-10 download as a folder or an archive."""
+    """A prepared store, or the CIFAR-10 download as a folder or an archive.
+
+    Where NCAT_DATA_COPY names a copy of it, such as one on a node's own disk, that is read.
+    """
+    path = Path(os.environ.get("NCAT_DATA_COPY") or path)
     if not path.exists():
         raise InputError(
             f"There is no data at {path}. Make it with `ncat-pipeline prepare cifar10 --out {path}`."

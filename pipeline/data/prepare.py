@@ -17,7 +17,7 @@ def prepare_cifar10(source: Path | None, out: Path, url: str = cifar10.URL) -> D
         return write_store(cifar10.read_cifar10(source), out)
     claim_folder(out, MANIFEST, "a data store")
     try:
-        if (description := Store(out, verify_all=True).description).name == "cifar10":
+        if (description := Store(out).verified().description).name == "cifar10":
             return description
     except InputError:
         pass  # There is no whole store yet.

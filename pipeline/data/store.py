@@ -80,7 +80,7 @@ def write_store(dataset: MemoryDataset, folder: Path) -> Description:
 class Store:
     """Each file is checked before its first use: FFCV reads a damaged one without complaint."""
 
-    def __init__(self, folder: Path, *, verify_all: bool = False) -> None:
+    def __init__(self, folder: Path) -> None:
         if not (folder / MANIFEST).is_file():
             raise InputError(f"{folder} has no {MANIFEST}. Prepare the data again in a new folder.")
         manifest = Manifest.read(folder / MANIFEST)
@@ -89,8 +89,12 @@ class Store:
         self.description = manifest.description()
         self._folder, self._unchecked = folder, dict(manifest.files)
         self._reader: BetonReader | None = None
-        for name in manifest.files if verify_all else ():
+
+    def verified(self) -> "Store":
+        """Check every file now."""
+        for name in list(self._unchecked):
             self._checked(name)
+        return self
 
     def training_batches(
         self, order: np.ndarray, device: torch.device

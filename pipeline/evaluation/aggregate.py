@@ -18,6 +18,7 @@ from pipeline.artifacts.evaluations import (
     write_arrays,
 )
 from pipeline.artifacts.files import locked, remove_partial_files, replacing
+from pipeline.config.values import spans
 from pipeline.errors import InputError
 
 CURVE_MULTIPLES = (0.25, 0.5, 1.0, 1.5, 2.0)
@@ -28,7 +29,7 @@ def aggregate(folder: EvaluationFolder) -> Results:
     plan = folder.plan()
     if missing := folder.missing(range(plan.chunks)):
         raise InputError(
-            f"{folder.path} lacks {len(missing)} of its {plan.chunks} chunks: {_spans(missing)}. "
+            f"{folder.path} lacks {len(missing)} of its {plan.chunks} chunks: {spans(missing)}. "
             "Run `evaluate` again with the same settings; it does only these."
         )
     chunks = [folder.read_chunk(plan, index) for index in range(plan.chunks)]
@@ -105,10 +106,3 @@ def _merge_adversarials(folder: EvaluationFolder, plan: Plan, norm: str, index: 
             npy.write_array_header_1_0(member, header)
             for part in itertools.chain([first], parts):
                 member.write(part.tobytes())
-
-
-def _spans(numbers: Sequence[int]) -> str:
-    """`0-2, 5` for 0, 1, 2 and 5."""
-    groups = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
-    runs = [[number for _, number in group] for _, group in groups]
-    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)

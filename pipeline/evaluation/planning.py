@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pipeline.artifacts.evaluations import Base, DataInfo, EvaluationFolder, ModelInfo, Plan
 from pipeline.artifacts.runs import RunFolder
-from pipeline.config.evaluation import Request
+from pipeline.config.evaluation import Request, default_chunk_size
 from pipeline.config.loading import DEFAULT_RECIPE, load_recipe
 from pipeline.config.values import check_radii_fit
 from pipeline.data.dataset import Dataset, held_out_images
@@ -47,10 +47,6 @@ def open_job(request: Request, device: torch.device) -> Job:
     source = request.data or _trained_on(info)
     dataset = open_dataset(source)
     description, available = dataset.description, dataset.description.sizes["test"]
-    if (request.images or 0) > available:
-        raise InputError(
-            f"--images {request.images}, but the test set has {available}. Ask for fewer."
-        )
     data = DataInfo(
         name=description.name,
         source=str(source.resolve()),
@@ -58,7 +54,7 @@ def open_job(request: Request, device: torch.device) -> Job:
         classes=description.classes,
     )
     probe, _ = held_out_images(dataset, "test", range(min(PROBE_IMAGES, available)), device)
-    plan = make_plan(request, model, info, data, probe, request.images or available)
+    plan = make_plan(request, model, info, data, probe, request.count_images(available))
     if request.deepen:
         plan = _deepened(plan, EvaluationFolder(request.deepen))
     return Job(plan, model, dataset, device)
@@ -78,7 +74,7 @@ def make_plan(
     check_radii_fit(radii, probe.shape[1:])
     with evaluating(model, probe.device):
         logits = check_model(model, probe, len(data.classes))
-    chunk_size = request.chunk_size or (250 if probe[0].numel() <= 3 * 64 * 64 else 50)
+    chunk_size = request.chunk_size or default_chunk_size(probe.shape[1:])
     curve_images = CURVE_IMAGES if request.curve_images is None else request.curve_images
     return Plan(
         model=info,

@@ -81,6 +81,33 @@ def preact_resnet18(classes: int) -> nn.Module:
 
 
 def small_resnet(classes: int) -> nn.Module:
-    """A network that a CPU trains in minutes: a strided stem and three blocks."""
-    stages = _stages(Block, (32, 64, 128), 1, nn.SiLU)
-    return nn.Sequential(*_conv_norm(3, 32, stride=2), nn.SiLU(), *stages, *_head(128, classes))
+    """A network that a CPU trains in minutes: two strided layers, two blocks, and a dense head.
+
+    Adversarial training underfits at this size, and a head that keeps the 4×4 layout fits better
+    than one that averages over it.
+    """
+    return nn.Sequential(
+        *_conv_norm(3, 32, stride=2),
+        nn.SiLU(),
+        *_conv_norm(32, 64, stride=2),
+        nn.SiLU(),
+        *_stages(Block, (64, 128), 1, nn.SiLU),
+        _Grid(4),
+        nn.Linear(128 * 4 * 4, 256, bias=False),
+        nn.BatchNorm1d(256),
+        nn.SiLU(),
+        nn.Linear(256, classes),
+    )
+
+
+class _Grid(nn.Module):
+    """The features on a square grid of a fixed size, as one row an image."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self._shape = (size, size)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if features.shape[2:] != self._shape:  # Pooling to the same size is slow, and does nothing.
+            features = nn.functional.adaptive_avg_pool2d(features, self._shape)
+        return features.permute(0, 2, 3, 1).flatten(1)

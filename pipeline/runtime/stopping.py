@@ -35,8 +35,11 @@ class StopRequest:
 def stop_requests() -> Iterator[StopRequest]:
     request = StopRequest()
     previous = {number: signal.signal(number, request.handle) for number in SIGNALS}
+    # A launcher may hold the signals back until there is a handler.
+    held_back = signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
     try:
         yield request
     finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, held_back)
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from pipeline.errors import InputError, PipelineError
+from pipeline.errors import InputError, PipelineError, Stopped
 
 T = TypeVar("T")
 
@@ -79,6 +79,13 @@ def joined_world() -> Iterator[World]:
         dist.init_process_group("cpu:gloo,cuda:nccl" if world.device.type == "cuda" else "gloo")
     try:
         yield world
-    finally:
-        if dist.is_initialized():
-            dist.destroy_process_group()
+    except Stopped:
+        _leave()
+        raise
+    # Not after an error: the others would fail on the closed connection before this rank said why.
+    _leave()
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

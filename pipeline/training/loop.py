@@ -76,6 +76,9 @@ class Loop:
         pending = self._feed.validation_images > 0 and self._validated_step < self._step
         return pending and self._every(interval)
 
+    def _finished(self) -> bool:
+        return self._step == self._feed.total_steps and not self._validation_due()
+
     def _pause(self) -> None:
         """Validate if it is time, save, and leave if asked to."""
         self._learner.tally.check()
@@ -84,8 +87,7 @@ class Loop:
             self._validate()
         self._world.on_main(self._save)
         self._clock += time.perf_counter() - began
-        unfinished = self._step < self._feed.total_steps or self._validation_due()
-        if self._world.any(self._stop.is_set) and unfinished:
+        if self._world.any(self._stop.is_set) and not self._finished():
             raise Stopped(f"Stopped and saved at step {self._step}. The same command resumes.")
 
     def _restart_clock(self) -> None:
@@ -148,7 +150,10 @@ class Loop:
         self._monitor.flush()
         self._save_ema("last")
         position = Position(
-            step=self._step, validated_step=self._validated_step, best_union=self._best_union
+            step=self._step,
+            validated_step=self._validated_step,
+            best_union=self._best_union,
+            finished=self._finished(),
         )
         save_checkpoint(self._folder.checkpoints, self._learner.state_dict(), position)
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import torch
 
 from pipeline.artifacts.checkpoints import Position, load_checkpoint
-from pipeline.artifacts.files import claim_folder, locked, remove_partial_files
+from pipeline.artifacts.files import check_folder, locked, remove_partial_files
 from pipeline.artifacts.runs import RUN_FILE, RunFolder, RunRecord
 from pipeline.config.recipe import Recipe
 from pipeline.config.values import check_radii_fit
+from pipeline.data.dataset import Dataset
 from pipeline.data.opening import open_dataset
 from pipeline.errors import InputError
 from pipeline.models.classifier import Blueprint, Classifier
@@ -26,14 +27,20 @@ from pipeline.training.monitor import Monitor
 log = logging.getLogger(__name__)
 
 
+def check_run(requested: Recipe, dataset: Dataset, run: RunFolder, ranks: int) -> Recipe:
+    """The recipe as it would run here on so many ranks, if it can. Nothing is written."""
+    check_folder(run.path, RUN_FILE, "a run")
+    check_radii_fit(requested.threats, dataset.description.image_shape)
+    recipe = run.settle_recipe(requested, dataset.description.fingerprint, ranks)
+    Feed(dataset, recipe, World())  # Refuses counts of images that the data cannot give.
+    return recipe
+
+
 def train(requested: Recipe, data: Path, out: Path, world: World, stop: StopRequest) -> None:
     """Train to the end, or raise `Stopped` with a checkpoint saved. Every rank calls this."""
     run, dataset = RunFolder(out), open_dataset(data)
     description = dataset.description
-    check_radii_fit(requested.threats, description.image_shape)
-    recipe = world.on_main(
-        lambda: run.settle_recipe(requested, description.fingerprint, world.size)
-    )
+    recipe = world.on_main(lambda: check_run(requested, dataset, run, world.size))
     precision = choose_precision(recipe.train.precision, world)
     feed = Feed(dataset, recipe, world)
     feed.check_readable()
@@ -41,10 +48,10 @@ def train(requested: Recipe, data: Path, out: Path, world: World, stop: StopRequ
     with ExitStack() as held:
 
         def take_folder() -> None:
-            claim_folder(out, RUN_FILE, "a run")
+            out.mkdir(parents=True, exist_ok=True)
             held.enter_context(locked(out))
             # Again, as a job that held the lock until now may have started a run here.
-            run.settle_recipe(requested, description.fingerprint, world.size)
+            check_run(requested, dataset, run, world.size)
             record = RunRecord(
                 requested=requested,
                 recipe=recipe,
@@ -75,13 +82,14 @@ def train(requested: Recipe, data: Path, out: Path, world: World, stop: StopRequ
             del state
         monitor = None
         if world.is_main:
-            _announce(requested, recipe, world, precision)
+            note_growth(requested, recipe)
+            _announce(recipe, world, precision)
             monitor = Monitor(run, recipe, position.step, position.validated_step)
             held.enter_context(closing(monitor))
         Loop(run, recipe, feed, learner, position, monitor, world, stop).run()
 
 
-def _announce(requested: Recipe, recipe: Recipe, world: World, precision: str) -> None:
+def note_growth(requested: Recipe, recipe: Recipe) -> None:
     asked, train = requested.train, recipe.train
     if train.batch_size != asked.batch_size:
         log.warning(
@@ -89,6 +97,10 @@ def _announce(requested: Recipe, recipe: Recipe, world: World, precision: str) -
             f"slots when the run began. The learning rate follows the square root of the growth: "
             f"{train.learning_rate:.4g}, not {asked.learning_rate:g}."
         )
+
+
+def _announce(recipe: Recipe, world: World, precision: str) -> None:
+    train = recipe.train
     if train.slot_size < recipe.method.group_size:
         log.warning(
             f"Slots of {train.slot_size} images are smaller than method.group_size="

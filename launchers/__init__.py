@@ -1,0 +1,1 @@
+"""Running the pipeline on a cluster: train, evaluate in shards, report."""

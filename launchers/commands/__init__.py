@@ -1,0 +1,1 @@
+"""The commands of `ncat-launch`: parse, call, print."""

@@ -1,0 +1,85 @@
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline.cli.app import path_argument
+from pipeline.errors import InputError, PipelineError
+
+Folder = Annotated[Path, path_argument("RUN", "The folder of a run, a sweep or an evaluation.")]
+
+
+def status(
+    folder: Folder,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for the end; exit 1 unless all is done.")
+    ] = False,
+) -> None:
+    """Show each stage's state, its progress and time left, or why it failed."""
+    from launchers.ledger import LaunchFolder
+    from launchers.status import survey
+
+    launches, pause = LaunchFolder.find(folder), 1.0
+    while True:
+        stages = [pair for launch in launches for pair in survey(launch)]
+        if not (wait and any(standing.alive for _, standing in stages)):
+            break
+        time.sleep(pause)
+        pause = min(30, pause * 1.05)  # The controller is shared with everyone else.
+    width = max(len(stage.name) for stage, _ in stages)
+    for stage, standing in stages:
+        print(
+            f"{stage.name:<{width}}  {stage.job or '-':<9} {standing.state:<10} {standing.detail}".rstrip()
+        )
+    if wait and any(standing.state != "done" for _, standing in stages):
+        raise PipelineError("Not every stage is done.")
+
+
+def logs(
+    folder: Folder,
+    stage: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Such as train, evaluate or report.")
+    ] = None,
+    shard: Annotated[
+        int | None, typer.Option(min=0, metavar="I", help="Default: one that failed or runs.")
+    ] = None,
+    rank: Annotated[
+        int | None, typer.Option(min=0, metavar="R", help="Default: the first to fail, or 0.")
+    ] = None,
+    lines: Annotated[int, typer.Option(min=1, metavar="N", help="From the end of each log.")] = 30,
+) -> None:
+    """Print the end of each stage's logs."""
+    from launchers.ledger import LaunchFolder
+    from launchers.status import survey, tail
+
+    shown = False
+    for launch in LaunchFolder.find(folder):
+        for each, standing in survey(launch):
+            if stage in (None, each.kind, each.name):
+                task = f"{each.job}_{shard}" if each.shards and shard is not None else standing.task
+                for path in (
+                    launch.rank_log(task, standing.rank if rank is None else rank),
+                    launch.job_log(task),
+                ):
+                    if text := tail(path).splitlines()[-lines:]:
+                        print(f"== {each.name}: {path}", *text, "", sep="\n")
+                        shown = True
+    if not shown:
+        print("There is no such log yet. `ncat-launch status` shows what has started.")
+
+
+def cancel(folder: Folder) -> None:
+    """End the jobs. Training saves first, and submitting again continues."""
+    from launchers.ledger import LaunchFolder
+    from launchers.scheduler import live_tasks, scheduler_for
+
+    cancelled = []
+    for launch in LaunchFolder.find(folder):
+        if alive := live_tasks(launch):
+            if not launch.path.is_relative_to(folder.resolve()):
+                raise InputError(f"{folder} is one run of a sweep. Cancel {launch.path.parent}.")
+            ledger = launch.ledger()
+            scheduler_for(ledger.scheduler, launch).cancel(ledger)
+            cancelled += alive
+    print(f"Cancelled {', '.join(cancelled)}." if cancelled else "No job is alive.")

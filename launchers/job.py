@@ -1,0 +1,130 @@
+"""One rank of one stage, as srun or torchrun starts it in the code's snapshot."""
+
+import signal
+
+if __name__ == "__main__":
+    # Before anything slow. They arrive once the pipeline has a handler that can save.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR2})
+
+import argparse
+import logging
+import os
+import re
+import socket
+import sys
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from launchers.ledger import Ending, LaunchFolder
+from launchers.staging import copy_to_node
+from pipeline.cli import app
+from pipeline.errors import PipelineError, Stopped
+from pipeline.runtime.logs import log_to_console
+
+log = logging.getLogger("pipeline.job")
+
+_LOST_CONTACT = re.compile(r"gloo|NCCL|Connection (closed|reset)|Dist(Network|Store|Backend)Error")
+
+
+def main() -> int:
+    arguments, launch = _parse(), LaunchFolder(Path.cwd().parent)
+    log_to_console()
+    task = _join()
+    rank, host = int(os.environ["RANK"]), socket.gethostname()
+    launch.ending_file(task, rank).unlink(missing_ok=True)  # From before a requeue.
+    log.info(
+        f"Rank {rank} of {os.environ['WORLD_SIZE']} on {host}: local rank {os.environ['LOCAL_RANK']}, "
+        f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES', 'unset')}."
+    )
+
+    def end(outcome: Any, cause: str, status: int) -> int:
+        ending = Ending(outcome=outcome, cause=cause, rank=rank, host=host, time=time.time())
+        ending.write(launch.ending_file(task, rank))
+        return status
+
+    try:
+        _work(arguments, task)
+    except Stopped as stop:
+        print(stop)
+        # Rank 0 speaks for all, or srun would end it as soon as another left with 75.
+        return end("stopped", str(stop), 0 if rank else stop.exit_status)
+    except (PipelineError, OSError) as error:
+        print(f"Error: {error}")
+        return end("failed", str(error), getattr(error, "exit_status", 1))
+    except Exception as error:
+        traceback.print_exc()
+        cause = traceback.format_exception_only(error)[0].splitlines()[0]
+        return end("lost contact" if _LOST_CONTACT.search(cause) else "failed", cause, 1)
+    return end("done", "", 0)
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--directory", required=True)
+    parser.add_argument("--shards", type=int)
+    parser.add_argument("--expect-gpu", action="store_true")
+    parser.add_argument("--copy", type=Path)
+    parser.add_argument("--copy-to")
+    parser.add_argument("--copy-name")
+    parser.add_argument("kind")
+    parser.add_argument("words", nargs=argparse.REMAINDER)
+    return parser.parse_args()
+
+
+def _join() -> str:
+    """Describe this rank as torchrun would. Returns the task's id."""
+    if task := os.environ.get("NCAT_LOCAL_TASK"):
+        return task
+    from submitit import JobEnvironment
+    from submitit.helpers import TorchDistributedEnvironment
+
+    # By default it would hide all GPUs but one, and each rank takes its own by LOCAL_RANK.
+    TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
+    return JobEnvironment().job_id
+
+
+def _work(arguments: argparse.Namespace, task: str) -> None:
+    with suppress(OSError):  # A compute node may not have it, and our own paths are absolute.
+        os.chdir(arguments.directory)
+    if arguments.copy:
+        copy = copy_to_node(arguments.copy, arguments.copy_to, arguments.copy_name)
+        os.environ["NCAT_DATA_COPY"] = str(copy)
+    if arguments.kind == "check":
+        from launchers.check import check_cluster
+
+        check_cluster(Path(*arguments.words), arguments.expect_gpu)
+    elif arguments.kind == "report":
+        _report(*arguments.words)
+    else:
+        import torch
+
+        if arguments.expect_gpu and not torch.cuda.is_available():
+            log.warning("GPUs were requested, but PyTorch sees none. This runs on the CPU.")
+        shard = [f"--shard={task.partition('_')[2]}/{arguments.shards}"] if arguments.shards else []
+        _pipeline(arguments.kind, *arguments.words, *shard)
+
+
+def _report(out: str, *evaluations: str) -> None:
+    """Report on what is whole, and then fail for what is not."""
+    whole, faults = [], []
+    for evaluation in evaluations:
+        try:
+            _pipeline("aggregate", evaluation)
+            whole.append(evaluation)
+        except PipelineError as error:
+            faults.append(str(error))
+    if whole:
+        _pipeline("report", *whole, f"--out={out}")
+    if faults:
+        raise PipelineError(" ".join(faults))
+
+
+def _pipeline(*words: str) -> None:
+    app(list(words), standalone_mode=False)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

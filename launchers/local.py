@@ -1,0 +1,140 @@
+"""The same chain with no SLURM: a process in the background runs the stages in turn."""
+
+import fcntl
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from launchers.ledger import LaunchFolder, Ledger, Stage
+from launchers.scheduler import Setting, Sighting
+from pipeline.artifacts.files import Record, write_text
+from pipeline.errors import InputError
+
+
+class RunnerState(Record):
+    pid: int
+    tasks: dict[str, str]
+
+
+class Local:
+    def __init__(self, launch: LaunchFolder) -> None:
+        self._launch, self._state_file = launch, launch.path / "local.json"
+
+    def script(self, stage: Stage, setting: Setting) -> str:
+        resources, environment = setting.resources(stage), {}
+        if "cpus_per_rank" in resources.model_fields_set:
+            environment["OMP_NUM_THREADS"] = str(resources.cpus_per_rank)
+        torchrun = [
+            *(sys.executable, "-m", "torch.distributed.run"),
+            f"--nproc-per-node={resources.ranks}",
+            *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
+        ]
+        command = shlex.join(
+            [*torchrun, "--no-python", sys.executable, "-u", *setting.job_arguments(stage)]
+        )
+        return "\n".join(
+            ["#!/bin/bash", *setting.preamble(stage, environment), f"exec {command}\n"]
+        )
+
+    def verify(self, stages: Sequence[Stage], setting: Setting) -> None:
+        if setting.cluster.train.nodes > 1:
+            raise InputError(
+                "A local cluster is one node. Leave out --nodes, or set ranks_per_node."
+            )
+
+    def submit(self, ledger: Ledger, setting: Setting) -> None:
+        number = len(list(self._launch.logs.glob("*.sh")))
+        for stage in ledger.stages:
+            if not stage.finished:
+                number += 1
+                stage.job = str(number)
+                write_text(self._launch.script_file(stage.job), self.script(stage, setting))
+        ledger.write(self._launch.ledger_file)
+        # The runner inherits the lock, so it counts as alive from this moment until it ends.
+        with self._open_lock() as lock, (self._launch.logs / "runner.log").open("ab") as log:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            runner = subprocess.Popen(
+                [sys.executable, "-m", "launchers.local"],
+                cwd=setting.code,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+        tasks = {task: "pending" for stage in ledger.stages for task in stage.tasks}
+        RunnerState(pid=runner.pid, tasks=tasks).write(self._state_file)
+        assert runner.stdin
+        runner.stdin.close()  # Tells it to begin.
+
+    def sightings(self, ledger: Ledger) -> dict[str, Sighting]:
+        if not self._state_file.exists():
+            return {}
+        with self._open_lock() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                runner_alive = False
+            except BlockingIOError:
+                runner_alive = True
+        return {
+            task: Sighting(state, alive)
+            for task, state in RunnerState.read(self._state_file).tasks.items()
+            if not (alive := state in ("pending", "running")) or runner_alive
+        }
+
+    def cancel(self, ledger: Ledger) -> None:
+        if ledger.host != socket.gethostname():
+            raise InputError(f"The chain runs on {ledger.host}. Cancel it there.")
+        os.kill(RunnerState.read(self._state_file).pid, signal.SIGTERM)
+
+    def run(self) -> None:
+        """Be the runner."""
+        cancelled, process = False, None
+
+        def cancel(*_: object) -> None:
+            nonlocal cancelled
+            cancelled = True
+            if process:
+                process.terminate()
+
+        signal.signal(signal.SIGTERM, cancel)
+        sys.stdin.read()
+        state, failed = RunnerState.read(self._state_file), set()
+        for stage in self._launch.ledger().stages:
+            for task in stage.tasks:
+                outcome = "cancelled"
+                if not cancelled and failed.isdisjoint(stage.needs):
+                    state.tasks[task] = "running"
+                    state.write(self._state_file)
+                    process = self._start(stage, task)
+                    outcome = (
+                        "completed"
+                        if process.wait() == 0
+                        else "cancelled"
+                        if cancelled
+                        else "failed"
+                    )
+                if outcome != "completed":
+                    failed.add(stage.name)
+                state.tasks[task] = outcome
+                state.write(self._state_file)
+
+    def _start(self, stage: Stage, task: str) -> subprocess.Popen[bytes]:
+        with self._launch.job_log(task).open("ab") as log:
+            command = ["bash", str(self._launch.script_file(stage.job or ""))]
+            return subprocess.Popen(
+                command, env=os.environ | {"NCAT_LOCAL_TASK": task}, stdout=log, stderr=log
+            )
+
+    def _open_lock(self) -> IO[bytes]:
+        return (self._launch.path / ".runner.lock").open("a+b")
+
+
+if __name__ == "__main__":
+    Local(LaunchFolder(Path.cwd().parent)).run()

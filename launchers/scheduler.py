@@ -1,0 +1,85 @@
+"""What SLURM and this machine have in common as places to run a chain."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import NamedTuple, Protocol
+
+from launchers.cluster import Cluster, Resources
+from launchers.ledger import LaunchFolder, Ledger, Stage
+
+SCHEDULERS = {"slurm": "launchers.slurm:Slurm", "local": "launchers.local:Local"}
+
+
+class Sighting(NamedTuple):
+    """A job as its scheduler sees it."""
+
+    state: str  # in lower case, such as pending, running or timeout
+    alive: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a chain's jobs run, and with what."""
+
+    cluster: Cluster
+    code: Path
+    directory: Path  # where the user was; an outside model may open files by relative paths
+
+    def resources(self, stage: Stage) -> Resources:
+        if stage.kind == "check":
+            return self.cluster.train.model_copy(update={"time": min(5, self.cluster.train.time)})
+        return getattr(self.cluster, stage.kind)
+
+    def preamble(self, stage: Stage, environment: Mapping[str, str]) -> list[str]:
+        """Shell lines that end in the snapshot, where `python -m` finds its code first."""
+        resources = self.resources(stage)
+        variables = {**environment, **resources.environment}
+        return [
+            *(["set -e", *resources.setup, "set +e"] if resources.setup else []),
+            *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+            "unset PYTHONSAFEPATH",
+            f"cd {shlex.quote(str(self.code))} || exit",
+        ]
+
+    def job_arguments(self, stage: Stage) -> list[str]:
+        """What follows `python` to run one rank of the stage."""
+        options = [f"--directory={self.directory}"]
+        if stage.shards:
+            options.append(f"--shards={stage.shards}")
+        if self.resources(stage).gpus_per_node:
+            options.append("--expect-gpu")
+        if self.cluster.stage_data_to and stage.data:
+            options += [f"--copy={stage.data}", f"--copy-to={self.cluster.stage_data_to}"]
+            options.append(f"--copy-name={stage.data_fingerprint}")
+        return ["-m", "launchers.job", *options, stage.kind, *stage.words]
+
+
+class Scheduler(Protocol):
+    def script(self, stage: Stage, setting: Setting) -> str: ...
+
+    def verify(self, stages: Sequence[Stage], setting: Setting) -> None:
+        """Refuse what could never run, with nothing queued."""
+
+    def submit(self, ledger: Ledger, setting: Setting) -> None:
+        """Queue every unfinished stage or none, give each its `job`, and write the ledger."""
+
+    def sightings(self, ledger: Ledger) -> dict[str, Sighting]:
+        """By task id. Tasks that the scheduler has forgotten are left out."""
+
+    def cancel(self, ledger: Ledger) -> None: ...
+
+
+def scheduler_for(name: str, launch: LaunchFolder) -> Scheduler:
+    return resolve_name(SCHEDULERS[name])(launch)
+
+
+def live_tasks(launch: LaunchFolder) -> list[str]:
+    if not launch.ledger_file.exists():
+        return []
+    ledger = launch.ledger()
+    sightings = scheduler_for(ledger.scheduler, launch).sightings(ledger)
+    return [task for task, sighting in sightings.items() if sighting.alive]

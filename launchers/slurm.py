@@ -1,0 +1,230 @@
+"""Queueing through submitit, and asking SLURM. Only `squeue` is asked, so no accounting is needed."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from submitit import SlurmExecutor
+from submitit.core.utils import FailedJobError
+from submitit.helpers import clean_env
+
+from launchers.cluster import Resources
+from launchers.ledger import LaunchFolder, Ledger, Stage
+from launchers.scheduler import Setting, Sighting
+from pipeline.artifacts.files import write_text
+from pipeline.config.values import spans
+from pipeline.errors import InputError, PipelineError
+
+_ENDED = {
+    *("completed", "failed", "cancelled", "timeout", "preempted"),
+    *("node_fail", "boot_fail", "out_of_memory", "deadline"),
+}
+
+
+class _Executor(SlurmExecutor):
+    """Submits a command line, not a pickled callable.
+
+    So the script shows what will run, an array may have any elements, and no path of the user's
+    goes through submitit's folder patterns, where `%j` or `%t` in a name would be replaced.
+    """
+
+    def __init__(self, parameters: Mapping[str, Any], options: Sequence[str] = ()) -> None:
+        self._scratch, self._options = tempfile.TemporaryDirectory(), options
+        super().__init__(self._scratch.name)
+        self.update_parameters(**parameters)
+
+    @classmethod
+    def affinity(cls) -> int:
+        return 2  # Scripts can be written where SLURM is not installed.
+
+    def text(self, command: str) -> str:
+        with self._scratch:
+            return self._make_submission_file_text(command, "")
+
+    def queue(self, command: str) -> str:
+        with self._scratch:
+            return self._submit_command(command).job_id
+
+    def _make_submission_command(self, submission_file_path: Path) -> list[str]:
+        return ["sbatch", *self._options, str(submission_file_path)]
+
+
+class Slurm:
+    def __init__(self, launch: LaunchFolder) -> None:
+        self._launch = launch
+
+    def script(self, stage: Stage, setting: Setting) -> str:
+        return _Executor(self._parameters(stage, setting)).text(_command(stage, setting))
+
+    def verify(self, stages: Sequence[Stage], setting: Setting) -> None:
+        for stage in {stage.kind: stage for stage in stages}.values():
+            with _outside_any_job():
+                answer = _run("sbatch", "--test-only", script=self.script(stage, setting))
+            # Nodes that are only down for now are no reason to refuse.
+            if answer.returncode and "down, drained or reserved" not in answer.stderr:
+                raise _refusal(stage, answer.stderr)
+
+    def submit(self, ledger: Ledger, setting: Setting) -> None:
+        queued: dict[str, str] = {}
+        try:
+            for stage in ledger.stages:
+                if not stage.finished:
+                    queued[stage.name] = stage.job = self._queue(stage, setting, queued)
+                    write_text(self._launch.script_file(stage.job), self.script(stage, setting))
+                    ledger.write(self._launch.ledger_file)
+        except BaseException:
+            if queued:
+                _run("scancel", *reversed(queued.values()))
+            raise
+
+    def sightings(self, ledger: Ledger) -> dict[str, Sighting]:
+        tasks = {task for stage in ledger.stages for task in stage.tasks}
+        names = ",".join({self._job_name(stage) for stage in ledger.stages})
+        # By name: asked for an id that it has forgotten, squeue fails as if it were out of reach.
+        answer = _run(
+            "squeue", "-h", "--all", "--array", "-t", "all", f"--name={names}", "-o", "%i|%T|%r"
+        )
+        if answer.returncode:
+            raise PipelineError(f"SLURM does not answer: {' '.join(answer.stderr.split())}")
+        rows = (line.split("|", 2) for line in answer.stdout.splitlines())
+        return {
+            task: Sighting(state.lower(), state.lower() not in _ENDED, reason.replace("None", ""))
+            for task, state, reason in rows
+            if task in tasks
+        }
+
+    def cancel(self, ledger: Ledger) -> None:
+        alive = {task for task, sighting in self.sightings(ledger).items() if sighting.alive}
+        # The last first, or a stage could start when the one before it ends.
+        jobs = [
+            stage.job for stage in reversed(ledger.stages) if stage.job and alive & set(stage.tasks)
+        ]
+        if jobs and (answer := _run("scancel", *jobs)).returncode:
+            raise PipelineError(f"SLURM did not cancel the jobs: {' '.join(answer.stderr.split())}")
+
+    def _queue(self, stage: Stage, setting: Setting, queued: Mapping[str, str]) -> str:
+        options = [f"--chdir={setting.code}"]
+        if dependency := _dependency(stage, queued):
+            options.append(f"--dependency={dependency}")
+        try:
+            with _outside_any_job():
+                executor = _Executor(self._parameters(stage, setting), options)
+                return executor.queue(_command(stage, setting))
+        except FailedJobError as error:
+            raise _refusal(stage, str(error)) from None
+
+    def _job_name(self, stage: Stage) -> str:
+        """Of harmless characters only, and the same after the folder has moved."""
+        return f"ncat-{stage.kind}-{re.sub(r'[^A-Za-z0-9.=_-]+', '_', stage.title)[:40]}"
+
+    def _parameters(self, stage: Stage, setting: Setting) -> dict[str, Any]:
+        resources, cluster = setting.resources(stage), setting.cluster
+        options: dict[str, Any] = {
+            "output": f"{_log_stem(stage)}.log",
+            "requeue": True,
+            # Or a job whose dependency failed would stay pending for ever.
+            "kill-on-invalid-dep": "yes",
+        }
+        if stage.shards:
+            throttle = f"%{cluster.array_throttle}" if cluster.array_throttle else ""
+            options["array"] = spans(stage.shards_to_do, ",") + throttle
+        for name, value in resources.sbatch.items():
+            if (value or "").lower() != "false":
+                options[name] = True if value is None or value.lower() == "true" else value
+        environment = {"OMP_NUM_THREADS": str(resources.cpus_per_rank)}
+        if not resources.gpus_per_node:
+            environment["CUDA_VISIBLE_DEVICES"] = ""
+        waits = _dependency(stage, {name: f"<{name}>" for name in stage.needs + stage.follows})
+        notes = [f"# Where not yet done, sbatch is given --dependency={waits!r}."] if waits else []
+        return {
+            "job_name": self._job_name(stage),
+            **resources.model_dump(
+                include={"partition", "account", "qos", "constraint", "nodes", "time"}
+            ),
+            "ntasks_per_node": resources.ranks_on_a_node,
+            "cpus_per_task": resources.cpus_per_rank,
+            "mem": resources.memory,
+            **_gpu_request(resources),
+            "signal_delay_s": min(cluster.warning_seconds, resources.time * 60 // 4),
+            "wckey": None,
+            "stderr_to_stdout": True,
+            "use_srun": False,
+            "additional_parameters": options,
+            "setup": notes + setting.preamble(stage, environment),
+        }
+
+
+def _command(stage: Stage, setting: Setting) -> str:
+    srun = [
+        "srun",
+        f"--output={_log_stem(stage)}-rank%t.log",
+        "--open-mode=append",
+        "--export=ALL",
+        "--kill-on-bad-exit=1",
+        "--wait=0",
+        "--cpu-bind=none",
+        # Since SLURM 22.05, srun does not take this from the job.
+        f"--cpus-per-task={setting.resources(stage).cpus_per_rank}",
+    ]
+    requeues = 0 if stage.kind == "check" else setting.cluster.max_requeues
+    return "\n".join(
+        [
+            shlex.join([*srun, sys.executable, "-u", *setting.job_arguments(stage)]),
+            f"exec {shlex.quote(sys.executable)} -m launchers.requeue $? {requeues}",
+        ]
+    )
+
+
+def _log_stem(stage: Stage) -> str:
+    """From the snapshot, so that SLURM reads no `%` of the user's as a pattern."""
+    return "../logs/%A_%a" if stage.shards else "../logs/%j"
+
+
+def _gpu_request(resources: Resources) -> dict[str, str]:
+    """Never --gpus-per-task, which hides the other GPUs of a node from NCCL."""
+    if not resources.gpus_per_node:
+        return {}
+    count = ":".join(filter(None, [resources.gpu_type, str(resources.gpus_per_node)]))
+    return {"gres": f"gpu:{count}"} if resources.gpu_request == "gres" else {"gpus_per_node": count}
+
+
+def _dependency(stage: Stage, jobs: Mapping[str, str]) -> str:
+    kinds = {"afterok": stage.needs, "afterany": stage.follows}
+    return ",".join(
+        f"{kind}:{jobs[name]}" for kind, names in kinds.items() for name in names if name in jobs
+    )
+
+
+def _refusal(stage: Stage, answer: str) -> InputError:
+    reasons = (line.replace("sbatch: error: ", "").strip() for line in answer.splitlines())
+    return InputError(
+        f"SLURM refused the {stage.kind} job: {'; '.join(filter(None, reasons))}. "
+        "Nothing is queued. Change the cluster file; `sinfo` shows what there is."
+    )
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """Submitted from inside a job, the new ones would inherit its resources."""
+    kept = {
+        name: value for name, value in os.environ.items() if re.match("SLURM_CONF|SBATCH_", name)
+    }
+    with clean_env():
+        os.environ.update(kept)
+        yield
+
+
+def _run(*command: str, script: str = "") -> subprocess.CompletedProcess[str]:
+    if not shutil.which(command[0]):
+        raise InputError(
+            f"There is no {command[0]} here. Run this on the cluster's login node, or use --cluster local."
+        )
+    return subprocess.run(command, input=script, capture_output=True, text=True, check=False)

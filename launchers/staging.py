@@ -1,0 +1,35 @@
+"""A copy of the data on a node's own disk."""
+
+import logging
+import os
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+
+from pipeline.errors import InputError
+
+log = logging.getLogger("pipeline.job")
+
+
+def copy_to_node(data: Path, place: str, fingerprint: str) -> Path:
+    """The first rank to arrive copies. Other ranks, and later jobs on the node, use its copy."""
+    expanded = os.path.expandvars(place)
+    if "$" in expanded:
+        raise InputError(f"stage_data_to is {place}, but this node does not set that variable.")
+    folder = Path(expanded).expanduser() / f"ncat-data-{os.getuid()}" / fingerprint[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    copy, partial = folder / "data" / data.name, folder / "partial"
+    with FileLock(folder / ".lock"):
+        if not copy.exists():
+            log.info("Copying the data to %s.", copy)
+            shutil.rmtree(partial, ignore_errors=True)
+            # Contents only: a copy of read-only folders could not be moved or cleared away.
+            for path in data.rglob("*") if data.is_dir() else [data]:
+                if path.is_file():
+                    target = partial / path.relative_to(data.parent)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(path, target)
+            copy.parent.mkdir(exist_ok=True)
+            (partial / data.name).rename(copy)
+    return copy

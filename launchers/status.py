@@ -1,0 +1,126 @@
+"""Where each stage stands: from the scheduler while it remembers, and from the logs after that."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from launchers.ledger import LaunchFolder, Stage
+from launchers.scheduler import Sighting, scheduler_for
+
+_PROGRESS = re.compile(r"^(\w+) (\d+)/(\d+), (.*) left\.", re.MULTILINE)
+_NEW_ATTEMPT = re.compile(
+    r"^Requeueing, .*|\*\*\* JOB .* DUE TO (?:JOB REQUEUE|PREEMPTION|NODE FAILURE).*", re.M
+)
+_KILLED = re.compile(r"error: (\S+): tasks? ([\d,-]+): (?!Exited)(.+)")
+_ENDED_BY_SLURM = re.compile(r"\*\*\* JOB .* CANCELLED AT \S+ (?:DUE TO ([A-Z ]+))?")
+_TAIL_BYTES = 64_000
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: str
+    detail: str = ""
+    alive: bool = False
+    task: str = ""
+    rank: int = 0  # whose log says most
+
+
+def survey(launch: LaunchFolder) -> list[tuple[Stage, Standing]]:
+    ledger = launch.ledger()
+    sightings = scheduler_for(ledger.scheduler, launch).sightings(ledger)
+    return [(stage, _stage_standing(launch, stage, sightings)) for stage in ledger.stages]
+
+
+def tail(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return file.read().decode(errors="replace")
+
+
+def _stage_standing(
+    launch: LaunchFolder, stage: Stage, sightings: Mapping[str, Sighting]
+) -> Standing:
+    if stage.finished:
+        return Standing("done", stage.output)
+    tasks = [_task_standing(launch, task, sightings.get(task)) for task in stage.tasks]
+    if not tasks:
+        return Standing("not queued")
+    order = ["failed", "running", "pending"]
+    worst = min(
+        tasks, key=lambda task: (task.state == "done", (*order, task.state).index(task.state))
+    )
+    if worst.state == "done":
+        return Standing("done", stage.output, task=worst.task)
+    detail = worst.detail
+    if stage.shards:
+        states = Counter(task.state for task in tasks) + Counter(done=stage.shards - len(tasks))
+        counts = ", ".join(f"{count} {state}" for state, count in states.items())
+        detail = f"shards: {counts}." + (
+            f" Shard {worst.task.partition('_')[2]}: {detail}" if detail else ""
+        )
+    return Standing(worst.state, detail, any(task.alive for task in tasks), worst.task, worst.rank)
+
+
+def _task_standing(launch: LaunchFolder, task: str, sighting: Sighting | None) -> Standing:
+    if sighting and sighting.alive:
+        waiting = (
+            f"waiting for: {sighting.reason}"
+            if sighting.state == "pending" and sighting.reason
+            else ""
+        )
+        progress = _progress(launch, task, with_time=sighting.state == "running")
+        return Standing(sighting.state, "; ".join(filter(None, [progress, waiting])), True, task)
+    state, cause, rank = _ending(launch, task, sighting.state if sighting else "")
+    return Standing(state, cause, task=task, rank=rank)
+
+
+def _progress(launch: LaunchFolder, task: str, *, with_time: bool) -> str:
+    lines = _PROGRESS.findall(tail(launch.rank_log(task, 0)) or tail(launch.job_log(task)))
+    if not lines:
+        return ""
+    label, done, total, left = lines[-1]
+    return f"{label.lower()} {done} of {total}" + (f", {left} left" if with_time else "")
+
+
+def _ending(launch: LaunchFolder, task: str, last_seen: str) -> tuple[str, str, int]:
+    """The state, the cause and the rank to blame. The other ranks only notice that one is gone."""
+    endings, whole_log = launch.endings(task), tail(launch.job_log(task))
+    first = {ending.outcome: ending for ending in reversed(endings)}
+    # Only the last attempt counts, unless that one never began.
+    log = next((part for part in reversed(_NEW_ATTEMPT.split(whole_log)) if part.strip()), "")
+    by_slurm = _ENDED_BY_SLURM.search(log)
+    saved = first["stopped"].cause.partition(". ")[0] + ". " if "stopped" in first else ""
+
+    if last_seen == "completed" or any(end.rank == 0 and end.outcome == "done" for end in endings):
+        return "done", "", 0
+    if failure := first.get("failed"):
+        return "failed", f"rank {failure.rank} on {failure.host}: {failure.cause}", failure.rank
+    if (
+        last_seen == "cancelled"
+        or (by_slurm and not by_slurm[1])
+        or not (last_seen or whole_log or endings)
+    ):
+        began = launch.job_log(task).exists()
+        return "cancelled", f"{saved}Submit again to continue." if began else "It never started.", 0
+    if last_seen not in ("", "failed") or by_slurm:
+        why = by_slurm[1].strip() if by_slurm else last_seen.replace("_", " ")
+        return "failed", f"ended by SLURM ({why.lower()}). {saved}Submit again to continue.", 0
+    if refusal := re.search(r"^Not requeued, (.*)", log, re.MULTILINE):
+        return "stopped", f"not requeued, {refusal[1]} Submit again to continue.", 0
+    if killed := _KILLED.search(log):
+        return (
+            "failed",
+            f"rank {killed[2]} on {killed[1]}: {killed[3]}",
+            int(re.split("[,-]", killed[2])[0]),
+        )
+    if lost := first.get("lost contact"):
+        return "failed", f"rank {lost.rank} on {lost.host}: {lost.cause}", lost.rank
+    if saved:
+        return "stopped", f"{saved}Submit again to continue.", 0
+    lines = (tail(launch.rank_log(task, 0)) or log).strip().splitlines()
+    return "failed", lines[-1] if lines else "it wrote no log. Do the nodes share this folder?", 0
