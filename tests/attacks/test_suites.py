@@ -1,0 +1,110 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyautoattack import AutoAttack
+from torch import nn
+
+import pipeline
+from pipeline.attacks.fast import fast_suite
+from pipeline.threats import make_threat, make_threats
+from tests.support import Wrapped, linear_problem
+
+RADII = {"linf": 0.01, "l2": 0.12, "l1": 0.7}
+
+
+def exact_verdicts(model, images, labels, threat):
+    """A linear model's margin over one class is largest at the steepest step."""
+    weights, right = model[1].weight.detach(), torch.ones(len(labels), dtype=torch.bool)
+    for row in weights:
+        worst = threat.steepest(images, (row - weights[labels]).view_as(images))
+        right &= model(worst).argmax(1) == labels
+    return right.tolist()
+
+
+def small_network(seed=0):
+    torch.manual_seed(seed)
+    layers = [nn.Conv2d(3, 6, 3, 2), nn.ReLU(), nn.Flatten(), nn.Linear(54, 10)]
+    model, images = nn.Sequential(*layers).eval(), torch.rand(40, 3, 8, 8)
+    model[3].bias.data -= model(images).mean(0).detach()
+    return model, images, model(images).argmax(1)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 1000), st.integers(2, 10), st.integers(1, 60))
+def test_fast_finds_exactly_the_breakable_images_of_a_linear_model(seed, classes, batch_size):
+    model, images, labels = linear_problem(classes, count=20, seed=seed)
+    result = pipeline.evaluate(model, images, labels, RADII, "fast", batch_size=batch_size)
+    for threat in make_threats(RADII):
+        assert result.per_image[threat.norm].tolist() == exact_verdicts(
+            model, images, labels, threat
+        )
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5])
+@pytest.mark.parametrize("suite", ["apgd", "standard"])
+def test_the_library_suites_work_with_few_classes(classes, suite):
+    model, images, labels = linear_problem(classes, count=24)
+    result = pipeline.evaluate(model, images, labels, {"linf": 0.03}, suite)
+    assert 0 < result.union < 1
+    assert result.per_image["linf"].tolist() == exact_verdicts(
+        model, images, labels, make_threat("linf", 0.03)
+    )
+
+
+@pytest.mark.parametrize(
+    ("norm", "name", "radius"), [("linf", "Linf", 0.02), ("l2", "L2", 0.2), ("l1", "L1", 1)]
+)
+def test_standard_gives_the_librarys_own_verdicts(norm, name, radius):
+    model, images, labels = small_network()
+    labels[:3] = (labels[:3] + 1) % 10
+    state = torch.get_rng_state()
+    result = pipeline.evaluate(model, images, labels, {norm: radius}, seed=7)
+    assert torch.equal(torch.get_rng_state(), state)
+    library = AutoAttack(model, norm=name, eps=radius, seed=7, version="standard")
+    _, predictions = library.run_standard_evaluation(images, labels)
+    assert result.suite == "standard"
+    assert 0 < result.union < result.clean
+    assert result.per_image[norm].tolist() == (predictions == labels).tolist()
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e4])
+def test_fast_does_not_depend_on_the_scale_of_the_logits(scale):
+    model, images, labels = small_network()
+    radii = {"linf": 0.02, "l2": 0.2, "l1": 1}
+    plain, scaled = (
+        pipeline.evaluate(each, images, labels, radii, "fast")
+        for each in (model, Wrapped(model, after=lambda logits: logits * scale))
+    )
+    assert 0 < plain.union < 1
+    assert all((plain.per_image[norm] == scaled.per_image[norm]).all() for norm in radii)
+
+
+def test_fast_keeps_its_batches_full_as_images_drop_out():
+    model, images, labels = linear_problem(10, count=400)
+    sizes = []
+    fast_suite(
+        lambda batch: sizes.append(len(batch)) or model(batch),
+        images,
+        labels,
+        make_threat("linf", 0.01),
+        0,
+        8,
+    )
+    assert max(sizes) == 8
+    assert sum(sizes) / len(sizes) > 7
+
+
+def test_passes_are_counted_as_a_model_sees_them():
+    model, images, labels = small_network()
+    seen = {"forward": 0, "backward": 0}
+
+    def count(batch):
+        seen["forward"] += len(batch)
+        if batch.requires_grad and torch.is_grad_enabled():
+            batch.register_hook(lambda grad: seen.update(backward=seen["backward"] + len(grad)))
+        return batch
+
+    passes = pipeline.evaluate(Wrapped(model, before=count), images, labels, RADII, "fast").passes
+    # The checks before the attacks run 16 images four times and one image once.
+    assert seen == {"forward": passes.forward + 65, "backward": passes.backward}

@@ -1,0 +1,105 @@
+import pytest
+import torch
+from torch import nn
+
+import pipeline
+from pipeline.errors import PipelineError
+from pipeline.evaluation.judge import Trial
+from pipeline.threats import make_threat
+from tests.support import Wrapped, linear_problem, quantise
+
+RADII = {"linf": 0.03}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"after": lambda logits: logits.softmax(1)}, "probabilities"),
+        ({"after": lambda logits: logits[:, :4]}, "has 4 output"),
+        ({"after": lambda logits: logits.half()}, "float16"),
+        ({"after": lambda logits: (logits, logits)}, "returns tuple"),
+        ({"after": lambda logits: logits * torch.nan}, "NaN"),
+        ({"after": lambda logits: logits - logits.mean(0)}, "rest of its batch"),
+        ({"before": lambda images: images + 0.01 * torch.randn_like(images)}, "random model"),
+        ({"before": lambda images: images[:, :1]}, "fails on float32 images"),
+    ],
+)
+def test_a_model_that_attacks_cannot_measure_is_refused(changes, message):
+    model, images, labels = linear_problem(10)
+    with pytest.raises(ValueError, match=message):
+        pipeline.evaluate(Wrapped(model, **changes), images, labels, RADII, "fast")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda images: images - 0.5, "normalise inside the model"),
+        (lambda images: images * 255, "normalise inside the model"),
+        (lambda images: images * torch.nan, "normalise inside the model"),
+        (lambda images: (images * 255).byte(), "divide by 255"),
+        (lambda images: images[0], "count, channels"),
+    ],
+)
+def test_images_outside_the_unit_range_are_refused(change, message):
+    model, images, labels = linear_problem(10)
+    with pytest.raises(ValueError, match=message):
+        pipeline.evaluate(model, change(images), labels, RADII, "fast")
+
+
+def test_a_model_in_training_mode_is_evaluated_out_of_it_and_left_as_it_was():
+    model, images, labels = linear_problem(10)
+    noisy = nn.Sequential(nn.Dropout(), nn.BatchNorm2d(3, eps=1e-12), model).train()
+    result = pipeline.evaluate(noisy, images, labels, RADII, "fast")
+    assert result.robust == pipeline.evaluate(model, images, labels, RADII, "fast").robust
+    assert all(module.training for module in noisy.modules())
+    assert all(value.requires_grad and value.grad is None for value in noisy.parameters())
+    assert not noisy[1].running_mean.any()
+
+
+@pytest.mark.parametrize("suite", ["fast", "apgd", "standard"])
+def test_no_suite_is_quiet_about_a_model_that_quantises_its_input(suite):
+    model, images, labels = linear_problem(4)
+    with pytest.warns(UserWarning, match="MAY BE FAR TOO HIGH"):
+        result = pipeline.evaluate(Wrapped(model, before=quantise), images, labels, RADII, suite)
+    assert "gradient is zero" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("hide", "message"),
+    [
+        (lambda images: images.detach(), "is zero"),
+        (lambda images: images + (images * 0).sqrt(), "NaN or infinite"),
+        (
+            lambda images: images.detach() + 1e-3 * (images.flip(3) - images.flip(3).detach()),
+            "far more",
+        ),
+    ],
+)
+def test_other_ways_of_hiding_gradients_are_reported(hide, message):
+    model, images, labels = linear_problem(4)
+    with pytest.warns(UserWarning) as caught:
+        pipeline.evaluate(Wrapped(model, before=hide), images, labels, RADII, "fast")
+    assert any(message in str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
+def test_the_judge_counts_a_rounding_error_and_stops_at_a_real_one(norm):
+    trial = Trial(
+        lambda x: torch.stack([x[:, 0, 0, 0] * 0 + 0.6, x[:, 0, 0, 0]], 1),
+        torch.full((1, 3, 4, 4), 0.5),
+        torch.tensor([0]),
+        1,
+    )
+
+    def judged(change, radius=0.25):
+        def attack(model, images, *_):
+            images[0, 0, 0, 0] += change
+            return images
+
+        return trial.attack(attack, make_threat(norm, radius), trial.clean())[0].item()
+
+    assert judged(0.05)
+    assert not judged(0.25 + 1e-6)
+    for change, radius in ((0.251, 0.25), (0.51, 0.9), (torch.nan, 0.25)):
+        with pytest.raises(PipelineError, match="left its"):
+            judged(change, radius)

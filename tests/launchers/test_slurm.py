@@ -1,0 +1,352 @@
+"""On real slurmctld and slurmd.
+
+To catch a short run in its middle, a test freezes its ranks with SIGSTOP and thaws them afterwards.
+"""
+
+import json
+import re
+import shlex
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+import yaml
+
+from launchers.ledger import LaunchFolder
+from pipeline.artifacts.checkpoints import load_checkpoint
+from pipeline.artifacts.metrics import read_metrics
+from pipeline.runtime.world import World
+from scripts.slurm_cluster import LocalSlurm, unavailable
+from tests.support import TINY, run, wait_for
+
+pytestmark = [pytest.mark.slurm, pytest.mark.skipif(bool(unavailable()), reason=str(unavailable()))]
+
+RECIPE = ["cifar10-small", *TINY, "train.epochs=8", "train.validate_every=8"]
+EVALUATION = ["--suite=fast", "--images=30", "--chunk-size=10", "--threat=linf=0.05"]
+AWKWARD = "a b'c\"d $(touch pwned) `touch pwned` 50%j%t%A:x"
+
+
+@pytest.fixture(scope="module")
+def running_slurm(tmp_path_factory):
+    with LocalSlurm(tmp_path_factory.mktemp("slurm")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def slurm(running_slurm, monkeypatch, tmp_path):
+    monkeypatch.setenv("SLURM_CONF", running_slurm.environment["SLURM_CONF"])
+    monkeypatch.chdir(tmp_path)
+    yield running_slurm
+    running_slurm.cancel_all()
+
+
+@pytest.fixture(scope="module")
+def reference(source, tmp_path_factory):
+    """The same recipe under torchrun."""
+    out = tmp_path_factory.mktemp("reference")
+    run("train", *RECIPE, f"--data={source}", f"--out={out}", ranks=2)
+    run("evaluate", out, *EVALUATION)
+    return out
+
+
+def cluster_file(**settings):
+    Path("cluster.yaml").write_text(yaml.safe_dump({"shards": 2} | settings))
+    return "--cluster=cluster.yaml"
+
+
+def submit_words(data, out, *, nodes=2, **settings):
+    return (
+        "submit",
+        *RECIPE,
+        *EVALUATION,
+        f"--data={data}",
+        f"--out={out}",
+        f"--nodes={nodes}",
+        cluster_file(**settings),
+    )
+
+
+def job_of(out, name="train"):
+    return next(
+        stage.job for stage in LaunchFolder.inside(out).ledger().stages if stage.name == name
+    )
+
+
+def processes_on(slurm, node, job=None):
+    """This cluster's own, known by the environment that it gave them."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            variables = process.environ()
+            ours = variables.get("SLURM_CONF") == slurm.environment["SLURM_CONF"]
+            if (
+                ours
+                and variables.get("SLURMD_NODENAME") == node
+                and job in (None, variables.get("SLURM_JOB_ID"))
+            ):
+                found.append(process)
+    return found
+
+
+def ranks_of(slurm, job):
+    members = [process for node in slurm.nodes for process in processes_on(slurm, node, job)]
+    ranks = [process for process in members if process.cmdline()[2:4] == ["-m", "launchers.job"]]
+    return sorted(ranks, key=lambda process: process.environ()["SLURM_PROCID"])
+
+
+def freeze_in_mid_run(slurm, out):
+    """Once the present attempt has logged a step of its own. Returns its ranks."""
+    log, job = LaunchFolder.inside(out).rank_log(job_of(out), 0), job_of(out)
+    ranks = wait_for(lambda: len(found := ranks_of(slurm, job)) == 2 and found)
+    wait_for(lambda: log.exists() and "\nStep " in log.read_text().rpartition("Rank 0 of")[2])
+    for rank in ranks:
+        rank.suspend()
+    assert not any(line["step"] == 64 for line in read_metrics(out / "metrics.jsonl"))
+    return ranks
+
+
+def wait_for_requeue(slurm, out, ranks):
+    """Then skip the pause that SLURM leaves before a requeued job may start."""
+    wait_for(lambda: not any(rank.is_running() for rank in ranks))
+    wait_for(
+        lambda: slurm.ask("squeue", "-h", "-j", job_of(out), "-o", "%T") in ("PENDING", "RUNNING")
+    )
+
+
+def assert_same_weights(out, reference):
+    for name in ("best.safetensors", "last.safetensors"):
+        assert (out / "checkpoints" / name).read_bytes() == (
+            reference / "checkpoints" / name
+        ).read_bytes()
+
+
+def verdicts(run_folder):
+    (path,) = run_folder.glob("evaluations/*/per_image.csv")
+    return path.read_bytes()
+
+
+def test_one_submit_trains_on_two_nodes_evaluates_and_reports(
+    launch, slurm, store, reference, tmp_path
+):
+    out, data = tmp_path / AWKWARD, tmp_path / f"data {AWKWARD}"
+    data.symlink_to(store)
+    defaults = {
+        "sbatch": {"comment": AWKWARD},
+        "environment": {"NOTE": AWKWARD},
+        "setup": ["cd /", 'echo "$0" >/dev/null'],
+    }
+    words = submit_words(
+        data,
+        out,
+        defaults=defaults,
+        stage_data_to=str(tmp_path / "disk-$SLURMD_NODENAME"),
+        array_throttle=2,
+    )
+    scripts = launch(*words, "--dry-run")
+    assert "Curves:  tensorboard" in launch(*words)
+    assert "still has live jobs" in launch(*words, status=2)
+    assert slurm.ask("squeue", "-h", "-j", job_of(out), "-o", "%k") == AWKWARD
+    for name in ("train", "evaluate", "report"):
+        assert slurm.ask("scontrol", "write", "batch_script", job_of(out, name), "-") in scripts
+    launch("status", out, "--wait")
+
+    assert_same_weights(out, reference)
+    assert verdicts(out) == verdicts(reference)
+    assert (out / "report/report.html").exists()
+    assert "Rank 1 of 2 on node1" in launch("logs", out, "--stage=train", "--rank=1")
+    assert len(list(tmp_path.glob("disk-node[01]/*/*/data/*/train.beton"))) == 2
+    assert json.loads((out / "run.json").read_text())["data_path"] == str(store)
+    assert not list(tmp_path.rglob("pwned")) and not Path("/pwned").exists()
+    assert launch(*words).count("already done") == 3
+
+
+def test_a_time_limit_preemption_a_requeue_and_a_lost_node_change_nothing(
+    launch, slurm, source, reference, tmp_path
+):
+    out = tmp_path / "run"
+    launch(*submit_words(source, out, train={"time": 1}))
+    job = job_of(out)
+    slurm.ask("scancel", job_of(out, "report"), job_of(out, "evaluate"))
+
+    ranks = freeze_in_mid_run(slurm, out)
+    assert re.search(r"running +step \d+ of 64, .* left", launch("status", out))
+    for rank in ranks:
+        status = Path(f"/proc/{rank.pid}/status")
+        wait_for(
+            lambda status=status: (
+                int(re.search(r"ShdPnd:\s(\w+)", status.read_text())[1], 16) >> signal.SIGUSR2 - 1
+                & 1
+            )
+        )
+    slurm.ask("scontrol", "update", f"job={job}", "TimeLimit=30")
+    for rank in ranks:
+        rank.resume()
+    wait_for_requeue(slurm, out, ranks)
+
+    ranks = freeze_in_mid_run(slurm, out)
+    slurm.ask("sbatch", "-p", "urgent", "-N3", "--exclusive", "-o", "/dev/null", "--wrap", "true")
+    wait_for_requeue(slurm, out, ranks)
+
+    ranks = freeze_in_mid_run(slurm, out)
+    slurm.ask("scontrol", "requeue", job)
+    wait_for_requeue(slurm, out, ranks)
+
+    ranks = freeze_in_mid_run(slurm, out)
+    node = ranks[1].environ()["SLURMD_NODENAME"]
+    for process in (psutil.Process(slurm.daemons[node].pid), ranks[1].parent(), ranks[1]):
+        process.kill()
+    ranks[0].resume()
+    log = LaunchFolder.inside(out).job_log(job)
+    try:
+        wait_for(lambda: "a node was lost" in log.read_text())
+        # As slurmctld would, after SlurmdTimeout.
+        slurm.ask("scontrol", "update", f"node={node}", "state=down", "reason=lost")
+        assert re.search(r"train +\d+ +done", launch("status", out, "--wait", status=1))
+    finally:
+        slurm.start_node(node)
+    assert_same_weights(out, reference)
+    assert "DUE TO PREEMPTION" in log.read_text()
+    assert (
+        LaunchFolder.inside(out).rank_log(job, 0).read_text().count("Stopped and saved at step")
+        == 3
+    )
+
+
+def test_a_dead_rank_and_a_cancel_end_the_chain_and_one_node_finishes_it(
+    launch, slurm, source, reference, tmp_path
+):
+    out = tmp_path / "run"
+    launch(*submit_words(source, out))
+    ranks = freeze_in_mid_run(slurm, out)
+    ranks[1].kill()
+    ranks[0].resume()
+    wait_for(lambda: not slurm.ask("squeue", "-h"), seconds=60)
+    printed = launch("status", out)
+    assert re.search(r"train +\d+ +failed +rank 1 on node\d: Killed", printed)
+    assert printed.count("It never started") == 2
+
+    launch(*submit_words(source, out))
+    freeze_in_mid_run(slurm, out)
+    launch("cancel", out)
+    printed = launch("status", out, "--wait", status=1)
+    step = load_checkpoint(out / "checkpoints")[1].step
+    assert f"cancelled  Stopped and saved at step {step}." in printed
+
+    launch(*submit_words(source, out, nodes=1))
+    slurm.ask("scancel", job_of(out, "report"), job_of(out, "evaluate"))
+    launch("status", out, "--wait", status=1)
+    assert_same_weights(out, reference)
+
+
+def test_a_failed_shard_is_redone_alone_and_a_stopped_one_requeues(
+    launch, slurm, source, reference, tmp_path
+):
+    Path("mine.py").write_text(
+        "import os, pathlib, signal, pipeline\n"
+        "def build():\n"
+        "    shard = os.environ.get('SLURM_ARRAY_TASK_ID')\n"
+        "    assert not (shard == '0' and pathlib.Path('fault').exists()), 'a bad node'\n"
+        "    if shard == '1' and 'SLURM_RESTART_COUNT' not in os.environ:\n"
+        "        os.kill(os.getpid(), signal.SIGUSR2)\n"
+        f"    return pipeline.load_model({str(reference)!r})\n"
+    )
+    Path("fault").touch()
+    out = tmp_path / "evaluations/mine"
+    words = (
+        "evaluate",
+        "--model=mine.py:build",
+        f"--data={source}",
+        f"--out={out}",
+        *EVALUATION,
+        cluster_file(),
+    )
+    launch(*words)
+    printed = launch("status", out, "--wait", status=1)
+    assert re.search(r"1 failed, 1 done\. Shard 0: .*a bad node", printed)
+    assert "lacks 2 of its 3 chunks: 0, 2" in printed
+    assert "Requeueing" in launch("logs", out, "--stage=evaluate", "--shard=1")
+
+    kept = (out / "chunks/00001.npz").stat().st_mtime_ns
+    Path("fault").unlink()
+    assert "(1 of 2 shards)" in launch(*words)
+    launch("status", out, "--wait")
+    assert (out / "chunks/00001.npz").stat().st_mtime_ns == kept
+    assert verdicts(tmp_path) == verdicts(reference)
+
+
+@pytest.mark.parametrize("style", ["gres", "gpus-per-node"])
+def test_gpu_requests_are_granted_and_each_rank_takes_its_own(
+    launch, slurm, tmp_path, monkeypatch, style
+):
+    train = {"gpus_per_node": 2, "gpu_type": "fake", "gpu_request": style}
+    # The GPUs are only declared, and the check must say so.
+    assert "PyTorch sees none" in launch(
+        "check", cluster_file(train=train), "--out=check", status=1
+    )
+    devices = []
+    for rank in range(2):
+        log = LaunchFolder.inside(tmp_path / "check").rank_log(
+            job_of(tmp_path / "check", "check"), rank
+        )
+        local_rank, visible = re.search(
+            r"local rank (\d), CUDA_VISIBLE_DEVICES=([\d,]+)", log.read_text()
+        ).groups()
+        with monkeypatch.context() as patch:
+            patch.setenv("LOCAL_RANK", local_rank)
+            patch.setattr(torch.cuda, "is_available", lambda: True)
+            patch.setattr(
+                torch.cuda, "device_count", lambda visible=visible: len(visible.split(","))
+            )
+            patch.setattr(torch.cuda, "set_device", lambda device: None)
+            devices.append(visible.split(",")[World.from_environment().device.index])
+    assert devices == ["0", "1"]
+
+
+def test_the_check_passes_on_two_nodes_with_the_code_as_it_was_at_submit(launch, slurm, tmp_path):
+    printed = launch("check", cluster_file(), "--nodes=2", "--out=check")
+    assert re.findall(r"^ok +([^:]+):", printed, re.M) == [
+        "Devices",
+        "All-reduce",
+        "Shared folder",
+        "FFCV",
+        "Training",
+    ]
+    assert "rank 1: node1" in printed and "GB/s" in printed
+    (snapshot,) = (tmp_path / "check/launch").glob("code-*")
+    assert list(snapshot.glob("pipeline/training/__pycache__/loop.*")), (
+        "the job did not import the snapshot"
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"evaluate": {"partition": "nowhere"}}, "evaluate job: invalid partition"),
+        ({"report": {"cpus_per_rank": 500}}, "report job: "),
+        ({"train": {"gpus_per_node": 8}}, "train job: .*not available"),
+    ],
+)
+def test_an_impossible_request_gives_slurms_reason_and_queues_nothing(
+    launch, slurm, source, tmp_path, settings, reason
+):
+    printed = launch(*submit_words(source, tmp_path / "run", **settings), status=2)
+    assert re.match(f"Error: SLURM refused the {reason}", printed.splitlines()[-1])
+    assert not slurm.ask("squeue", "-h")
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_documented_sbatch_script_with_torchrun_works(slurm, source, reference, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/slurm.md").read_text()
+    (script,) = re.findall(r"```bash\n(#!/bin/bash.*?)```", page, re.S)
+    train = shlex.join(["train", *RECIPE, f"--data={source}", f"--out={tmp_path / 'run'}"])
+    script = re.sub(r"train cifar10-ncat.*", train, script).replace(
+        ".venv/bin", str(Path(sys.executable).parent)
+    )
+    Path("own.sh").write_text(script.replace("--nproc-per-node=gpu", "--nproc-per-node=1"))
+    slurm.ask("sbatch", "--wait", "--gres=gpu:1", "--cpus-per-task=1", "-o", "own.log", "own.sh")
+    assert "on 2 cpu rank(s)" in Path("own.log").read_text()
+    assert_same_weights(tmp_path / "run", reference)
