@@ -1,7 +1,7 @@
 """A model that collapses under single-step training, to test attacks on.
 
-`python -m benchmarks.collapsed DATA FILE.pt2` trains a ReLU network with FGSM at 16/255 and no
-random start, the usual way to get catastrophic overfitting, and exports it.
+`python -m benchmarks.collapsed DATA FILE.pt2` trains a ReLU network on cross-entropy after one ℓ1
+step, with no random start and no curriculum, which overfits catastrophically, and exports it.
 """
 
 from functools import partial
@@ -18,29 +18,37 @@ from pipeline.data.opening import open_dataset
 from pipeline.data.order import SampleOrder
 from pipeline.threats import make_threat
 
-THREAT, CPU = make_threat("linf", 16 / 255), torch.device("cpu")
+THREAT, CPU = make_threat("l1", 12), torch.device("cpu")
+CLEAN_STEPS = 200
 
 
 def network() -> nn.Module:
     layers: list[nn.Module] = []
-    for inputs, outputs, stride in ((3, 16, 1), (16, 32, 2), (32, 64, 2), (64, 64, 2)):
+    for inputs, outputs, stride in (
+        (3, 16, 1),
+        (16, 16, 1),
+        (16, 32, 2),
+        (32, 32, 1),
+        (32, 64, 2),
+        (64, 64, 2),
+    ):
         layers += [nn.Conv2d(inputs, outputs, 3, stride, 1), nn.BatchNorm2d(outputs), nn.ReLU()]
     return nn.Sequential(*layers, nn.AvgPool2d(2), nn.Flatten(), nn.Linear(256, 10))
 
 
-def main(data: Path, out: Path, epochs: int = 5) -> None:
+def main(data: Path, out: Path, epochs: int = 3) -> None:
     torch.manual_seed(0)
     dataset, model = open_dataset(data), network()
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     order = SampleOrder(0, dataset.description.sizes["train"], 128)
     steps = epochs * order.steps_per_epoch
-    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, weight_decay=5e-4)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.2, total_steps=steps)
-    for pixels, labels in order.batches(dataset, range(steps), slice(None), CPU):
-        images = to_unit_range(pixels)
+    optimizer = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.005, total_steps=steps)
+    for step, (pixels, labels) in enumerate(order.batches(dataset, range(steps), slice(None), CPU)):
+        images, attack_steps = to_unit_range(pixels), int(step >= CLEAN_STEPS)
         with torch.autocast("cpu", torch.bfloat16):
             attacked = ascend(
-                model, images, images, THREAT, partial(cross_entropy, target=labels), 1
+                model, images, images, THREAT, partial(cross_entropy, target=labels), attack_steps
             )
             loss = cross_entropy(model(attacked), labels)
         optimizer.zero_grad()
@@ -48,7 +56,7 @@ def main(data: Path, out: Path, epochs: int = 5) -> None:
         optimizer.step()
         schedule.step()
 
-    model.eval()
+    model.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     images, labels = held_out_images(dataset, "validation", range(500), CPU)
     for count in (0, 1, 10):
         attacked = ascend(

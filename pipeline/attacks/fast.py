@@ -1,31 +1,66 @@
-from dataclasses import dataclass
+"""The `fast` suite: a cheap attack on every image, and a strong one for as long as it pays."""
 
-from pipeline.attacks.search import *
+import math
+from functools import partial
 
+import torch
+from torch import Tensor
 
-@dataclass(frozen=True)
-class FrankWolfe:
-    threat: object
-    steps: int
-    slack: float = 1.5
+from pipeline.attacks.climbers import Annealed, FrankWolfe
+from pipeline.attacks.gradient import Model
+from pipeline.attacks.search import Search
+from pipeline.runtime.randomness import Randomness
+from pipeline.threats import Threat
 
-    def start(self, clean, first):
-        return clean
-
-    def advance(self, climbs, margins, gradient):
-        towards = self.threat.steepest(climbs.clean, gradient) - climbs.point
-        gap = (gradient * towards).flatten(1).sum(1)
-        climbs.point = (climbs.point + (2 / (climbs.steps + 2)).view(-1, 1, 1, 1) * towards).clamp(
-            0, 1
-        )
-        hope = margins + self.slack * gap
-        return (hope >= 0) & (climbs.steps < self.steps), hope
+SMALLEST_WAVE = 8
+MOST_TRIES = 16
 
 
-def quick_attack(model, images, labels, threat, seed, batch_size):
-    s = Search(model, images, labels, batch_size)
-    s.climb(s.all_pairs(), FrankWolfe(threat, 10))
-    return s.adversarials
+def fast_attack(
+    model: Model,
+    images: Tensor,
+    labels: Tensor,
+    threat: Threat,
+    seed: int,
+    batch_size: int,
+    *,
+    first_steps: int,
+    trial_share: float,
+    reward: int,
+) -> Tensor:
+    """Frank–Wolfe on every pair of an image and a target, then annealed climbs on the near misses.
+
+    The second round starts with `trial_share` climbs for each image, and earns `reward` more for
+    each image that it breaks. So a smooth model costs little, and a rugged one gets what it needs.
+    """
+    search = Search(model, images, labels, batch_size)
+    search.climb(search.all_pairs(), FrankWolfe(threat, first_steps))
+
+    budget = max(SMALLEST_WAVE, math.ceil(trial_share * len(images)))
+    tries, spent = torch.zeros_like(search.shortfall()), 0
+    while spent < budget:
+        is_open = ~search.broken[:, None] & (tries < MOST_TRIES)
+        order = _remoteness(search.shortfall(), tries)[is_open].argsort(stable=True)
+        # A part of the budget at a time, so that each wave's results steer the next.
+        wave = is_open.nonzero()[order[: max(SMALLEST_WAVE, (budget - spent) // 3)]]
+        if not len(wave):
+            break
+        broken_before = int(search.broken.sum())
+        search.climb(wave, Annealed(threat, Randomness(seed).fork(spent)))
+        tries[wave[:, 0], wave[:, 1]] += 1
+        spent += len(wave)
+        budget += reward * (int(search.broken.sum()) - broken_before)
+    return search.adversarials
 
 
-fast_suite = quick_attack
+def _remoteness(shortfall: Tensor, tries: Tensor) -> Tensor:
+    """Lowest for a near miss, on a likely target, that has had few tries."""
+    rank = torch.arange(shortfall.shape[1], device=shortfall.device)
+    # The offset keeps the very nearest miss from taking every climb.
+    return (shortfall + 0.15) ** 2 * (1 + tries) * (2 + rank)
+
+
+fast_suite = partial(fast_attack, first_steps=20, trial_share=0.2, reward=25)
+# For validation and curves. It keeps the second round, which alone finds the holes that
+# single-step training leaves under ℓ1.
+quick_attack = partial(fast_attack, first_steps=10, trial_share=0, reward=3)

@@ -5,9 +5,8 @@ Pairs wait in a queue and join the batch as others leave it. A pair leaves when 
 up, or when its image is broken, by it or by any other pair.
 """
 
-from dataclasses import dataclass, fields
 from functools import partial
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -17,44 +16,46 @@ from pipeline.attacks.gradient import Model, input_gradient, margin, wrong_class
 TARGETS = 9  # the wrong classes tried for each image, as in AutoAttack
 
 
-@dataclass
-class Climbs:
+class Climbs(NamedTuple):
     """The pairs in the batch, one row each."""
 
-    image: Tensor  # index of the image
-    rank: Tensor  # index of the target among the image's wrong classes
+    image: Tensor
+    rank: Tensor  # of the target among the image's wrong classes
     clean: Tensor
+    clean_margin: Tensor
     point: Tensor
-    memory: Tensor  # the climber's own, shaped like `point`
     steps: Tensor
+    strikes: Tensor  # steps in a row that looked hopeless
 
-    def rows(self, kept: Tensor) -> Self:
-        return type(self)(*(getattr(self, field.name)[kept] for field in fields(self)))
 
-    def joined(self, other: Self) -> Self:
-        names = [field.name for field in fields(self)]
-        return type(self)(*(torch.cat([getattr(self, n), getattr(other, n)]) for n in names))
+class Move(NamedTuple):
+    point: Tensor
+    hopeful: Tensor
+    promise: Tensor  # a margin that the pair has reached, or looks able to
 
 
 class Climber(Protocol):
-    def start(self, clean: Tensor, first: int) -> Tensor:
-        """Starting points. `first` numbers the first of these pairs in its queue."""
+    def goes_on(self, steps: Tensor, strikes: Tensor) -> Tensor:
+        """Whether a pair that has taken so many steps takes another."""
 
-    def advance(self, climbs: Climbs, margins: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        """Move the points. Returns whether each goes on, and the margin it might yet reach."""
+    def start(self, clean: Tensor, admitted: int) -> Tensor:
+        """Starting points for the pairs that follow the first `admitted` of a queue."""
+
+    def is_inside(self, steps: Tensor) -> Tensor:
+        """Whether a point is inside the threat's ball after so many steps."""
+
+    def move(self, climbs: Climbs, margins: Tensor, gradient: Tensor) -> Move: ...
 
 
 class Search:
-    """What is known so far about images that the model gets right when they are clean."""
-
     def __init__(self, model: Model, images: Tensor, labels: Tensor, batch_size: int) -> None:
         self._model, self._images, self._labels = model, images, labels
         self._batch_size = batch_size
         with torch.no_grad():
             logits = torch.cat([model(batch) for batch in images.split(batch_size)])
         self._targets = wrong_classes(logits, labels, TARGETS)
-        self.clean_margins = logits.gather(1, self._targets) - logits.gather(1, labels[:, None])
-        self.best_margins = self.clean_margins.clone()
+        self._clean_margins = logits.gather(1, self._targets) - logits.gather(1, labels[:, None])
+        self._promise = self._clean_margins.clone()
         self.broken = logits.argmax(1) != labels
         self.adversarials = images.clone()
 
@@ -62,36 +63,47 @@ class Search:
         """Rows of (image, rank), with every image's likeliest target first."""
         return torch.ones_like(self._targets.T).nonzero().flip(1)
 
+    def shortfall(self) -> Tensor:
+        """By image and rank, the share of the way to the boundary that is left to go."""
+        return (self._promise / self._clean_margins).nan_to_num(0).clamp(0, 1)
+
     def climb(self, pairs: Tensor, climber: Climber) -> None:
-        climbs, admitted = None, 0
+        climbs, admitted = self._begin(pairs[:0], climber, 0), 0
         while True:
             pairs = pairs[~self.broken[pairs[:, 0]]]
-            free = self._batch_size - (0 if climbs is None else len(climbs.image))
+            free = self._batch_size - len(climbs.image)
             if free and len(pairs):
-                (image, rank), pairs = pairs[:free].T, pairs[free:]
-                clean = self._images[image]
-                start = climber.start(clean, admitted)
-                new = Climbs(
-                    image, rank, clean, start, torch.zeros_like(clean), torch.zeros_like(image)
-                )
-                climbs, admitted = (
-                    new if climbs is None else climbs.joined(new),
-                    admitted + len(image),
-                )
-            if climbs is None or not len(climbs.image):
+                new, pairs = self._begin(pairs[:free], climber, admitted), pairs[free:]
+                climbs = Climbs(*map(torch.cat, zip(climbs, new, strict=True)))
+                admitted += len(new.image)
+            if not len(climbs.image):
                 return
-            labels, targets = self._labels[climbs.image], self._targets[climbs.image, climbs.rank]
-            objective = partial(margin, labels=labels, targets=targets)
-            logits, gradient = input_gradient(self._model, climbs.point, objective)
-            margins = objective(logits)
-            self._record(climbs, margins, logits.argmax(1) != labels)
-            goes_on, _ = climber.advance(climbs, margins, gradient)
-            climbs.steps = climbs.steps + 1
-            climbs = climbs.rows(goes_on & ~self.broken[climbs.image])
+            climbs = self._step(climbs, climber)
 
-    def _record(self, climbs: Climbs, margins: Tensor, wrong: Tensor) -> None:
-        pair = climbs.image, climbs.rank
-        self.best_margins[pair] = self.best_margins[pair].maximum(margins)
-        for row in wrong.nonzero()[:, 0].tolist():
-            self.adversarials[climbs.image[row]] = climbs.point[row]
-        self.broken[climbs.image[wrong]] = True
+    def _begin(self, pairs: Tensor, climber: Climber, admitted: int) -> Climbs:
+        image, rank = pairs.T
+        clean = self._images[image]
+        start = climber.start(clean, admitted) if len(clean) else clean
+        zeros = torch.zeros_like(image)
+        return Climbs(image, rank, clean, self._clean_margins[image, rank], start, zeros, zeros)
+
+    def _step(self, climbs: Climbs, climber: Climber) -> Climbs:
+        pair, labels = (climbs.image, climbs.rank), self._labels[climbs.image]
+        objective = partial(margin, labels=labels, targets=self._targets[pair])
+        logits, gradient = input_gradient(self._model, climbs.point, objective)
+        move, inside = (
+            climber.move(climbs, objective(logits), gradient),
+            climber.is_inside(climbs.steps),
+        )
+        self._promise[pair] = self._promise[pair].maximum(move.promise.where(inside, -torch.inf))
+
+        found = (inside & (logits.argmax(1) != labels)).nonzero()[:, 0]
+        # One row for each image: writing several at once could mix their pixels.
+        rows = dict(zip(climbs.image[found].tolist(), found.tolist(), strict=True))
+        self.adversarials[list(rows)] = climbs.point[list(rows.values())]
+        self.broken[list(rows)] = True
+
+        strikes = (climbs.strikes + 1) * ~move.hopeful
+        kept = (climber.goes_on(climbs.steps, strikes) & ~self.broken[climbs.image]).nonzero()[:, 0]
+        moved = climbs._replace(point=move.point, steps=climbs.steps + 1, strikes=strikes)
+        return Climbs(*(column[kept] for column in moved))

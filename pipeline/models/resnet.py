@@ -81,13 +81,15 @@ def preact_resnet18(classes: int) -> nn.Module:
 
 
 def small_resnet(classes: int) -> nn.Module:
-    """A network that a CPU trains in minutes: two strided layers, two blocks, and a dense head.
+    """A network that a CPU trains in minutes: two plain layers, two blocks, and a dense head.
 
     Adversarial training underfits at this size, and a head that keeps the 4×4 layout fits better
-    than one that averages over it.
+    than one that averages over it. The image is halved by averaging, not by a stride: a strided
+    stem learnt to answer single saturated pixels, which one ℓ1 step does not find and many do.
     """
     return nn.Sequential(
-        *_conv_norm(3, 32, stride=2),
+        nn.AvgPool2d(2),
+        *_conv_norm(3, 32),
         nn.SiLU(),
         *_conv_norm(32, 64, stride=2),
         nn.SiLU(),

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from pipeline.runtime.randomness import Randomness
 
+Scale = float | Tensor  # one for all images, or a column with one for each
+
 
 @dataclass(frozen=True)
 class Threat(ABC):
@@ -20,8 +22,8 @@ class Threat(ABC):
     radius: float
 
     @abstractmethod
-    def project(self, images: Tensor, points: Tensor) -> Tensor:
-        """The allowed images nearest to `points`."""
+    def project(self, images: Tensor, points: Tensor, scale: Scale = 1) -> Tensor:
+        """The allowed images nearest to `points`, with the radius multiplied by `scale`."""
 
     @abstractmethod
     def steepest(self, images: Tensor, gradient: Tensor) -> Tensor:

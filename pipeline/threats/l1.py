@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pipeline.runtime.randomness import Randomness
-from pipeline.threats.base import Threat, moved, room
+from pipeline.threats.base import Scale, Threat, moved, room
 
 _BISECTIONS = 26
 
@@ -13,9 +13,9 @@ class L1(Threat):
     norm = "l1"
     order = 1
 
-    def project(self, images: Tensor, points: Tensor) -> Tensor:
+    def project(self, images: Tensor, points: Tensor, scale: Scale = 1) -> Tensor:
         """Shorten every pixel's move by the least amount that brings the total within budget."""
-        direction = points - images
+        direction, radius = points - images, self.radius * scale
         limit, wanted = room(images, direction), direction.flatten(1).abs()
 
         def moves(cut: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ class L1(Threat):
         low = torch.zeros_like(high)
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            over = moves(middle).sum(1, keepdim=True) > self.radius
+            over = moves(middle).sum(1, keepdim=True) > radius
             low, high = torch.where(over, middle, low), torch.where(over, high, middle)
         return moved(images, direction, moves(high))
 

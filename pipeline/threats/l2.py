@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pipeline.runtime.randomness import Randomness
-from pipeline.threats.base import Threat, moved, room
+from pipeline.threats.base import Scale, Threat, moved, room
 
 _TINY = torch.finfo(torch.float32).tiny
 _ROUNDS = 4
@@ -16,29 +16,30 @@ class L2(Threat):
     norm = "l2"
     order = 2
 
-    def project(self, images: Tensor, points: Tensor) -> Tensor:
-        return self._stretch(images, points - images, at_most=1)
+    def project(self, images: Tensor, points: Tensor, scale: Scale = 1) -> Tensor:
+        return _stretch(images, points - images, self.radius * scale, at_most=1)
 
     def steepest(self, images: Tensor, gradient: Tensor) -> Tensor:
         # Scaled first, or the squares of a very small or large gradient leave float32's range.
         largest = gradient.abs().amax((1, 2, 3), keepdim=True)
-        return self._stretch(images, gradient / largest.clamp(min=_TINY), at_most=math.inf)
+        return _stretch(images, gradient / largest.clamp(min=_TINY), self.radius, at_most=math.inf)
 
     def random_start(self, images: Tensor, randomness: Randomness) -> Tensor:
         return self.steepest(images, randomness.normal_like(images))
 
-    def _stretch(self, images: Tensor, direction: Tensor, at_most: float) -> Tensor:
-        """Move along `direction`, clipped to [0, 1], until the radius is spent.
 
-        Each round gives what the clipped pixels leave unspent to the others. The stretch only
-        grows towards the answer, so the result is inside the ball after any number of rounds.
-        """
-        limit, speed = room(images, direction), direction.flatten(1).abs()
-        stretch = torch.zeros_like(speed[:, :1])
-        for _ in range(_ROUNDS):
-            free = (limit - stretch * speed).sign().clamp(min=0)
-            left = self.radius**2 - ((1 - free) * limit).square().sum(1, keepdim=True)
-            weight = (free * speed).square().sum(1, keepdim=True)
-            fills_ball = left.clamp(min=0).sqrt() / weight.clamp(min=_TINY).sqrt()
-            stretch = torch.maximum(stretch, fills_ball.clamp(max=at_most))
-        return moved(images, direction, torch.minimum(stretch * speed, limit))
+def _stretch(images: Tensor, direction: Tensor, radius: Scale, at_most: float) -> Tensor:
+    """Move along `direction`, clipped to [0, 1], until the radius is spent.
+
+    Each round gives what the clipped pixels leave unspent to the others. The stretch only
+    grows towards the answer, so the result is inside the ball after any number of rounds.
+    """
+    limit, speed = room(images, direction), direction.flatten(1).abs()
+    stretch = torch.zeros_like(speed[:, :1])
+    for _ in range(_ROUNDS):
+        free = (limit - stretch * speed).sign().clamp(min=0)
+        left = radius**2 - ((1 - free) * limit).square().sum(1, keepdim=True)
+        weight = (free * speed).square().sum(1, keepdim=True)
+        fills_ball = left.clamp(min=0).sqrt() / weight.clamp(min=_TINY).sqrt()
+        stretch = torch.maximum(stretch, fills_ball.clamp(max=at_most))
+    return moved(images, direction, torch.minimum(stretch * speed, limit))

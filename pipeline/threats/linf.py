@@ -5,15 +5,18 @@ import math
 from torch import Tensor
 
 from pipeline.runtime.randomness import Randomness
-from pipeline.threats.base import Threat
+from pipeline.threats.base import Scale, Threat
 
 
 class Linf(Threat):
     norm = "linf"
     order = math.inf
 
-    def project(self, images: Tensor, points: Tensor) -> Tensor:
-        return points.clamp(images - self.radius, images + self.radius).clamp(0, 1)
+    def project(self, images: Tensor, points: Tensor, scale: Scale = 1) -> Tensor:
+        radius, clean = self.radius * scale, images.flatten(1)
+        return (
+            points.flatten(1).clamp(clean - radius, clean + radius).clamp(0, 1).view(images.shape)
+        )
 
     def steepest(self, images: Tensor, gradient: Tensor) -> Tensor:
         return (images + self.radius * gradient.sign()).clamp(0, 1)

@@ -1,0 +1,86 @@
+"""Two ways up a margin. Neither depends on the scale of the logits."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pipeline.attacks.search import Climbs, Move
+from pipeline.runtime.randomness import Randomness
+from pipeline.threats import Threat
+
+
+@dataclass(frozen=True)
+class FrankWolfe:
+    """Cheap, and near the optimum on a smooth model. Most pairs are dropped after one step."""
+
+    threat: Threat
+    steps: int
+    slack: float = 1.5
+
+    def goes_on(self, steps: Tensor, strikes: Tensor) -> Tensor:
+        return (steps < self.steps) & (strikes == 0)
+
+    def start(self, clean: Tensor, admitted: int) -> Tensor:
+        return clean
+
+    def is_inside(self, steps: Tensor) -> Tensor:
+        return torch.ones_like(steps, dtype=torch.bool)
+
+    def move(self, climbs: Climbs, margins: Tensor, gradient: Tensor) -> Move:
+        towards = self.threat.steepest(climbs.clean, gradient) - climbs.point
+        # The duality gap: all that the margin could still gain if the model were linear.
+        gap = _dot(gradient, towards)
+        hopeful = margins + self.slack * gap >= 0
+        point = climbs.point + _per_image(2 / (climbs.steps + 2)) * towards
+        promise = margins.where(hopeful, margins + gap)
+        return Move(point.clamp(0, 1), hopeful, promise)
+
+
+@dataclass(frozen=True)
+class Annealed:
+    """Projected ascent from a random start, in a ball that shrinks to the threat's.
+
+    Long steps in the larger ball let it choose its pixels afresh, which gets it past the many
+    local optima that an ℓ1 ball has. A pair that stays well short of the boundary, even in the
+    larger ball, is dropped.
+    """
+
+    threat: Threat
+    randomness: Randomness
+    steps: int = 40
+    shrinking_steps: int = 30
+    first_scale: float = 3.5
+    first_stride: float = 4  # in steepest steps
+    last_stride: float = 0.1
+    grace_steps: int = 8
+    hopeless_shortfall: float = 0.15
+
+    def goes_on(self, steps: Tensor, strikes: Tensor) -> Tensor:
+        return (steps < self.steps) & ((steps < self.grace_steps) | (strikes < 3))
+
+    def start(self, clean: Tensor, admitted: int) -> Tensor:
+        return self.threat.random_start(clean, self.randomness.fork(admitted))
+
+    def is_inside(self, steps: Tensor) -> Tensor:
+        return (steps == 0) | (steps > self.shrinking_steps)
+
+    def move(self, climbs: Climbs, margins: Tensor, gradient: Tensor) -> Move:
+        cooling = (1 + torch.cos(math.pi * climbs.steps / self.steps)) / 2
+        stride = self.last_stride + (self.first_stride - self.last_stride) * cooling
+        scale = 1 + (self.first_scale - 1) * (1 - climbs.steps / self.shrinking_steps).clamp(min=0)
+        # Along the gradient, as far as takes it `stride` of the way along the steepest step.
+        steepest = self.threat.steepest(climbs.clean, gradient) - climbs.clean
+        length = (stride * _dot(steepest, steepest) / _dot(gradient, steepest)).nan_to_num(0, 0, 0)
+        point = climbs.point + _per_image(length) * gradient
+        point = self.threat.project(climbs.clean, point, scale[:, None])
+        return Move(point, margins >= self.hopeless_shortfall * climbs.clean_margin, margins)
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).flatten(1).sum(1)
+
+
+def _per_image(values: Tensor) -> Tensor:
+    return values.view(-1, 1, 1, 1)
