@@ -1,4 +1,4 @@
-"""A small ReLU network that the α,β-CROWN team trained at ℓ∞ 2/255: a robust model that is not ours.
+"""A small ReLU network that the α,β-CROWN team trained at ℓ∞ 2/255.
 
 `build` reads `resnet2b/weights.safetensors` from the folder that NCAT_TEST_DATA names.
 """

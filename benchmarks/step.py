@@ -1,4 +1,4 @@
-"""Our training step beside the published one: `python -m benchmarks.step [RECIPE] [KEY=VALUE]...`"""
+"""Our step beside the published one: `python -m benchmarks.step [RECIPE] [KEY=VALUE]...`"""
 
 import statistics
 import time

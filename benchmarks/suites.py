@@ -26,8 +26,9 @@ def main() -> None:
         seconds, results = time.perf_counter() - started, folder.results()
         costs[suite] = (results.passes.forward + results.passes.backward) / results.images, seconds
     for suite, (passes, seconds) in costs.items():
-        ratios = f"{passes / costs['fast'][0]:.1f}× the passes, {seconds / costs['fast'][1]:.1f}× the time"
-        print(f"{suite}: {passes:,.0f} passes an image, {seconds:,.1f} s ({ratios} of fast)")
+        print(f"{suite}: {passes:,.0f} passes an image, {seconds:,.1f} s")
+    passes, seconds = (slow / fast for fast, slow in zip(*costs.values(), strict=True))
+    print(f"fast takes 1/{passes:.1f} of the passes and 1/{seconds:.1f} of the time")
 
 
 if __name__ == "__main__":

@@ -83,9 +83,9 @@ class Resources(Section):
     cpus_per_rank: Count = 1
     memory: Annotated[str, BeforeValidator(_memory)] | None = None
     time: Annotated[int, BeforeValidator(_minutes)] = 60
-    setup: Lines = []
-    environment: dict[VariableName, str] = {}
-    sbatch: dict[OptionName, OneLine | None] = {}
+    setup: Lines = Field(default=[])
+    environment: dict[VariableName, str] = Field(default={})
+    sbatch: dict[OptionName, OneLine | None] = Field(default={})
 
     @property
     def ranks_on_a_node(self) -> int:

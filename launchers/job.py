@@ -26,7 +26,7 @@ from pipeline.runtime.logs import log_to_console
 
 log = logging.getLogger("pipeline.job")
 
-_LOST_CONTACT = re.compile(r"gloo|NCCL|Connection (closed|reset)|Dist(Network|Store|Backend)Error")
+_LOST_CONTACT = re.compile(r"gloo|NCCL|Connection (closed|reset)|Dist\w+Error")
 
 
 def main() -> int:
@@ -36,7 +36,8 @@ def main() -> int:
     rank, host = int(os.environ["RANK"]), socket.gethostname()
     launch.ending_file(task, rank).unlink(missing_ok=True)  # From before a requeue.
     log.info(
-        f"Rank {rank} of {os.environ['WORLD_SIZE']} on {host}: local rank {os.environ['LOCAL_RANK']}, "
+        f"Rank {rank} of {os.environ['WORLD_SIZE']} on {host}: "
+        f"local rank {os.environ['LOCAL_RANK']}, "
         f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES', 'unset')}."
     )
 

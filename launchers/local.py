@@ -15,6 +15,7 @@ from launchers.ledger import LaunchFolder, Ledger, Stage
 from launchers.scheduler import Setting, Sighting
 from pipeline.artifacts.files import Record, write_text
 from pipeline.errors import InputError
+from pipeline.runtime.torchrun import torchrun_command
 
 
 class RunnerState(Record):
@@ -30,13 +31,14 @@ class Local:
         resources, environment = setting.resources(stage), {}
         if "cpus_per_rank" in resources.model_fields_set:
             environment["OMP_NUM_THREADS"] = str(resources.cpus_per_rank)
-        torchrun = [
-            *(sys.executable, "-m", "torch.distributed.run"),
-            f"--nproc-per-node={resources.ranks}",
-            *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
-        ]
         command = shlex.join(
-            [*torchrun, "--no-python", sys.executable, "-u", *setting.job_arguments(stage)]
+            [
+                *torchrun_command(resources.ranks),
+                "--no-python",
+                sys.executable,
+                "-u",
+                *setting.job_arguments(stage),
+            ]
         )
         return "\n".join(
             ["#!/bin/bash", *setting.preamble(stage, environment), f"exec {command}\n"]

@@ -1,4 +1,4 @@
-"""Queueing through submitit, and asking SLURM. Only `squeue` is asked, so no accounting is needed."""
+"""Queueing through submitit. Only `squeue` is asked about jobs, so no accounting is needed."""
 
 import os
 import re
@@ -140,7 +140,8 @@ class Slurm:
             if (value or "").lower() != "false":
                 options[name] = True if value is None or value.lower() == "true" else value
         environment = {"OMP_NUM_THREADS": str(resources.cpus_per_rank)}
-        if not resources.gpus_per_node:
+        # Where SLURM does not confine devices, a job that asked for no GPU would take another's.
+        if not resources.gpus_per_node and "gpu" not in str(resources.sbatch):
             environment["CUDA_VISIBLE_DEVICES"] = ""
         waits = _dependency(stage, {name: f"<{name}>" for name in stage.needs + stage.follows})
         notes = [f"# Where not yet done, sbatch is given --dependency={waits!r}."] if waits else []
@@ -225,6 +226,7 @@ def _outside_any_job() -> Iterator[None]:
 def _run(*command: str, script: str = "") -> subprocess.CompletedProcess[str]:
     if not shutil.which(command[0]):
         raise InputError(
-            f"There is no {command[0]} here. Run this on the cluster's login node, or use --cluster local."
+            f"There is no {command[0]} here. Run this on the cluster's login node, "
+            "or use --cluster local."
         )
     return subprocess.run(command, input=script, capture_output=True, text=True, check=False)

@@ -52,6 +52,7 @@ ReturnToService=2
 GresTypes=gpu
 # submitit derives the ranks' port from the job id.
 FirstJobId={first_job}
+NodeName=DEFAULT CPUs=16 RealMemory=64000 Gres=gpu:fake:2
 {nodes}
 PartitionName=main Nodes=ALL Default=YES PriorityTier=1
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
@@ -135,7 +136,7 @@ class LocalSlurm:
             ]
             port, *node_ports = (listener.getsockname()[1] for listener in listeners)
         nodes = "\n".join(
-            f"NodeName={node} NodeAddr=127.0.0.1 Port={node_port} CPUs=16 RealMemory=64000 Gres=gpu:fake:2"
+            f"NodeName={node} NodeAddr=127.0.0.1 Port={node_port}"
             for node, node_port in zip(self.nodes, node_ports, strict=True)
         )
         host, first_job = socket.gethostname().partition(".")[0], random.randrange(1000, 1_000_000)

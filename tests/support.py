@@ -14,6 +14,7 @@ from torch import nn
 
 from pipeline.config.loading import load_recipe
 from pipeline.runtime.stopping import StopRequest
+from pipeline.runtime.torchrun import torchrun_command
 from pipeline.runtime.world import World
 from pipeline.training.start import train
 
@@ -34,11 +35,8 @@ ENVIRONMENT = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 
 def command(*words, ranks=None, module="pipeline"):
-    launcher = []
-    if ranks:
-        launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-        launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    return [sys.executable, *launcher, "-m", module, *map(str, words)]
+    launcher = torchrun_command(ranks) if ranks else [sys.executable]
+    return [*launcher, "-m", module, *map(str, words)]
 
 
 def run(*words, status=0, env=None, **how):

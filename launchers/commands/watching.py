@@ -29,9 +29,8 @@ def status(
         pause = min(30, pause * 1.05)  # The controller is shared with everyone else.
     width = max(len(stage.name) for stage, _ in stages)
     for stage, standing in stages:
-        print(
-            f"{stage.name:<{width}}  {stage.job or '-':<9} {standing.state:<10} {standing.detail}".rstrip()
-        )
+        job = f"{stage.name:<{width}}  {stage.job or '-':<9}"
+        print(f"{job} {standing.state:<10} {standing.detail}".rstrip())
     if wait and any(standing.state != "done" for _, standing in stages):
         raise PipelineError("Not every stage is done.")
 

@@ -1,6 +1,5 @@
 import os
 import subprocess
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ from pipeline.cli.app import path_option
 from pipeline.cli.evaluate import evaluate
 from pipeline.cli.report import report
 from pipeline.errors import PipelineError
+from pipeline.runtime.torchrun import torchrun_command
 
 RECIPE = Path(__file__).with_name("demo.yaml")
 
@@ -38,12 +38,9 @@ def demo(
 
 
 def _train_on_two_ranks(data: Path, run: Path) -> None:
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    # Any free port, and loopback: the machine may have no network, or a name that does not resolve.
-    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     train = ["-m", "pipeline", "train", str(RECIPE), f"--data={data}", f"--out={run}"]
     # On the CPU, since few machines have the two GPUs that two ranks would need.
-    settings = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-    command = [*torchrun, *rendezvous, *train, f"method.name={run.name}"]
+    settings = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    command = [*torchrun_command(2), *train, f"method.name={run.name}"]
     if subprocess.run(command, env=os.environ | settings, check=False).returncode:
         raise PipelineError("The demo's training failed, with the error above.")

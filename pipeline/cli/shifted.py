@@ -27,7 +27,7 @@ def shifted(
     )
     levels = max(map(len, report.accuracy.values()))
     print_grid(
-        f"Accuracy in per cent by severity, on {report.images:,} images each. Mean: {report.mean:.1%}.",
+        f"Per cent by severity, on {report.images:,} images each. Mean: {report.mean:.1%}.",
         ["Shift", "Mean", *(str(level + 1) for level in range(levels))],
         (
             [name, *(f"{100 * share:.1f}" for share in (mean(shares), *shares))]

@@ -34,7 +34,7 @@ def find_document(name: str, shipped: Mapping[str, Path], kind: str, folder: Pat
     path = shipped.get(name, folder / Path(name).expanduser())
     if not path.is_file():
         raise InputError(
-            f"`{name}` is neither a {kind} file nor a shipped {kind}. {suggest(name, list(shipped))}"
+            f"`{name}` is neither a file nor a shipped {kind}. {suggest(name, list(shipped))}"
         )
     return path.resolve()
 

@@ -26,5 +26,5 @@ def check_ranks_can_resume(recipe: Recipe, ranks: int) -> None:
         divisors = " or ".join(str(count) for count in range(1, slots + 1) if slots % count == 0)
         raise InputError(
             f"This run's batch of {recipe.train.batch_size} has {slots} slot(s), which {ranks} "
-            f"ranks cannot share. Resume it on {divisors} rank(s), or start anew with another --out."
+            f"ranks cannot share. Resume it on {divisors} rank(s), or use another --out."
         )

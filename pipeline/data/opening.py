@@ -17,6 +17,6 @@ def open_dataset(path: Path) -> Dataset:
     path = Path(os.environ.get("NCAT_DATA_COPY") or path)
     if not path.exists():
         raise InputError(
-            f"There is no data at {path}. Make it with `ncat-pipeline prepare cifar10 --out {path}`."
+            f"There is no data at {path}. Check the path, or run `ncat-pipeline prepare`."
         )
     return Store(path) if is_store(path) else read_cifar10(path)

@@ -91,7 +91,7 @@ def summarise(plan: Plan, chunks: Sequence[Chunk]) -> tuple[Results, Arrays]:
 
 
 def _merge_adversarials(folder: EvaluationFolder, plan: Plan, norm: str, index: np.ndarray) -> None:
-    """An ordinary `.npz`, written a chunk at a time so that memory does not grow with the images."""
+    """An ordinary `.npz`, written a chunk at a time so that memory stays flat."""
     parts = (
         folder.read_chunk(plan, number, adversarials=True).arrays[f"adversarial/{norm}"]
         for number in range(plan.chunks)

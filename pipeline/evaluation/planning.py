@@ -44,8 +44,9 @@ def open_job(request: Request, device: torch.device) -> Job:
     if request.deepen:
         request = _continuing(request, EvaluationFolder(request.deepen))
     model, info = open_model(request.model, request.weights, device)
-    source = request.data or _trained_on(info)
-    dataset = open_dataset(source)
+    source, dataset = (
+        (request.data, open_dataset(request.data)) if request.data else _trained_on(info)
+    )
     description, available = dataset.description, dataset.description.sizes["test"]
     data = DataInfo(
         name=description.name,
@@ -91,15 +92,16 @@ def make_plan(
     )
 
 
-def _trained_on(info: ModelInfo) -> Path:
+def _trained_on(info: ModelInfo) -> tuple[Path, Dataset]:
     run = RunFolder(Path(info.source))
     if not run.exists():
         raise InputError("A model that is not a run needs --data, the images to score it on.")
     record = run.record()
     path = Path(record.data_path)
-    if not path.exists():
+    dataset = open_dataset(path) if path.exists() else None
+    if dataset is None or dataset.description.fingerprint != record.data_fingerprint:
         raise InputError(f"The run's data is no longer at {path}. Say where it is with --data.")
-    return path
+    return path, dataset
 
 
 def _continuing(request: Request, folder: EvaluationFolder) -> Request:

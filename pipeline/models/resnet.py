@@ -84,12 +84,12 @@ def small_resnet(classes: int) -> nn.Module:
     """A network that a CPU trains in minutes: two plain layers, two blocks, and a dense head.
 
     Adversarial training underfits at this size, and a head that keeps the 4×4 layout fits better
-    than one that averages over it. The image is halved by averaging, not by a stride: a strided
-    stem learnt to answer single saturated pixels, which one ℓ1 step does not find and many do.
+    than one that averages over it. Without the blur it learns to answer single saturated pixels,
+    which one ℓ1 step does not find and many do.
     """
     return nn.Sequential(
-        nn.AvgPool2d(2),
-        *_conv_norm(3, 32),
+        _Blur(),
+        *_conv_norm(3, 32, stride=2),
         nn.SiLU(),
         *_conv_norm(32, 64, stride=2),
         nn.SiLU(),
@@ -100,6 +100,14 @@ def small_resnet(classes: int) -> nn.Module:
         nn.SiLU(),
         nn.Linear(256, classes),
     )
+
+
+class _Blur(nn.Module):
+    """The mean of every 2×2 patch. Slices are several times faster on a CPU than pooling is."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        rows = images[:, :, 1:] + images[:, :, :-1]
+        return (rows[..., 1:] + rows[..., :-1]) / 4
 
 
 class _Grid(nn.Module):

@@ -85,7 +85,8 @@ def as_latex(tables: Sequence[Table], warnings: Sequence[str]) -> str:
         lines += [
             r"\begin{table}",
             rf"\caption{{{escape(caption)}}}",
-            rf"\resizebox{{\linewidth}}{{!}}{{\begin{{tabular}}{{ll{'r' * (len(table.columns) + 2)}}}",
+            r"\resizebox{\linewidth}{!}{%",
+            rf"\begin{{tabular}}{{ll{'r' * (len(table.columns) + 2)}}}",
             r"\toprule",
             " & ".join(map(escape, headings(table))) + r" \\",
             r"\midrule",

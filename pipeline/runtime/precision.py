@@ -1,7 +1,8 @@
 """Which precision the network runs in."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
@@ -36,15 +37,21 @@ def choose_precision(setting: str, world: World) -> str:
 @contextmanager
 def exact_float32(device: torch.device) -> Iterator[None]:
     """No autocast, no TF32, and cuDNN algorithms that give the same result every time."""
-    matmul_precision = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    try:
-        with (
-            torch.autocast(device.type, enabled=False),
-            torch.backends.cudnn.flags(
-                enabled=True, benchmark=False, deterministic=True, allow_tf32=False
-            ),
-        ):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(matmul_precision)
+    backends: Any = torch.backends
+    cudnn, onednn = backends.cudnn, backends.mkldnn
+    # By operation. The older allow_tf32 flags cannot even be read once a user has set these.
+    operations = (
+        backends.cuda.matmul,
+        cudnn.conv,
+        cudnn.rnn,
+        onednn.matmul,
+        onednn.conv,
+        onednn.rnn,
+    )
+    wanted = [(operation, "fp32_precision", "ieee") for operation in operations]
+    wanted += [(cudnn, "benchmark", False), (cudnn, "deterministic", True)]
+    with ExitStack() as restore, torch.autocast(device.type, enabled=False):
+        for owner, name, value in wanted:
+            restore.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield

@@ -27,7 +27,9 @@ class StopRequest:
         if self.is_set:
             raise Stopped("Stopped. Run the same command to continue.")
 
-    def handle(self, _number: int, _frame: FrameType | None) -> None:
+    def handle(self, number: int, _frame: FrameType | None) -> None:
+        if self._signalled and number == signal.SIGINT:
+            raise KeyboardInterrupt  # A second Ctrl-C does not wait.
         self._signalled = True
 
 

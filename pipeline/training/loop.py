@@ -145,7 +145,7 @@ class Loop:
             self._world.on_main(lambda: self._save_ema("best"))
 
     def _save(self) -> None:
-        """The checkpoint comes last: a kill before it only repeats work that gives the same files."""
+        """The checkpoint comes last: after a kill before it, the same files are made again."""
         assert self._monitor
         self._monitor.flush()
         self._save_ema("last")

@@ -93,8 +93,8 @@ def note_growth(requested: Recipe, recipe: Recipe) -> None:
     asked, train = requested.train, recipe.train
     if train.batch_size != asked.batch_size:
         log.warning(
-            f"The batch is {train.batch_size}, not {asked.batch_size}, so that every rank had whole "
-            f"slots when the run began. The learning rate follows the square root of the growth: "
+            f"The batch is {train.batch_size}, not {asked.batch_size}, so that the ranks had whole "
+            f"slots at the start. The learning rate follows the square root of the growth: "
             f"{train.learning_rate:.4g}, not {asked.learning_rate:g}."
         )
 

@@ -28,7 +28,8 @@ def test_times_are_read_as_slurm_reads_them(tmp_path, typed, minutes):
 
 
 def test_each_stage_takes_the_defaults_but_only_training_spans_nodes(tmp_path):
-    text = "defaults: {nodes: 4, gpus_per_node: 2, memory: 8 GB, environment: {A: 1}}\nevaluate: {environment: {B: 2}}"
+    text = "defaults: {nodes: 4, gpus_per_node: 2, memory: 8 GB, environment: {A: 1}}\n"
+    text += "evaluate: {environment: {B: 2}}"
     cluster = cluster_from(tmp_path, text)
     assert [stage.ranks for stage in (cluster.train, cluster.evaluate, cluster.report)] == [8, 2, 1]
     assert (cluster.evaluate.environment, cluster.report.memory) == ({"A": "1", "B": "2"}, "8G")

@@ -28,8 +28,9 @@ def test_an_exported_program_runs_at_any_batch_size_without_this_project(cli, tr
     torch.save((images, load_model(trained)(images).detach()), tmp_path / "expected.pt")
     script = (
         "import sys, torch; sys.modules['pipeline'] = None\n"
-        "model, (images, logits) = torch.export.load('model.pt2').module(), torch.load('expected.pt')\n"
-        "for n in (1, 5): torch.testing.assert_close(model(images[:n]), logits[:n], atol=1e-4, rtol=0)"
+        "model = torch.export.load('model.pt2').module()\n"
+        "x, logits = torch.load('expected.pt')\n"
+        "for n in (1, 5): torch.testing.assert_close(model(x[:n]), logits[:n], atol=1e-4, rtol=0)"
     )
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
 
