@@ -31,14 +31,18 @@ _LOST_CONTACT = re.compile(r"gloo|NCCL|Connection (closed|reset)|Dist\w+Error")
 
 def main() -> int:
     arguments, launch = _parse(), LaunchFolder(Path.cwd().parent)
-    log_to_console()
     task = _join()
     rank, host = int(os.environ["RANK"]), socket.gethostname()
     launch.ending_file(task, rank).unlink(missing_ok=True)  # From before a requeue.
+    with launch.rank_log(task, rank).open("ab") as file:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(file.fileno(), stream.fileno())
+    log_to_console()
     log.info(
         f"Rank {rank} of {os.environ['WORLD_SIZE']} on {host}: "
         f"local rank {os.environ['LOCAL_RANK']}, "
-        f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES', 'unset')}."
+        f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES', 'unset')}, "
+        f"code in {Path(__file__).parents[1]}."
     )
 
     def end(outcome: Any, cause: str, status: int) -> int:

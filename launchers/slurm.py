@@ -111,7 +111,7 @@ class Slurm:
             raise PipelineError(f"SLURM did not cancel the jobs: {' '.join(answer.stderr.split())}")
 
     def _queue(self, stage: Stage, setting: Setting, queued: Mapping[str, str]) -> str:
-        options = [f"--chdir={setting.code}"]
+        options = []
         if dependency := _dependency(stage, queued):
             options.append(f"--dependency={dependency}")
         try:
@@ -128,7 +128,7 @@ class Slurm:
     def _parameters(self, stage: Stage, setting: Setting) -> dict[str, Any]:
         resources, cluster = setting.resources(stage), setting.cluster
         options: dict[str, Any] = {
-            "output": f"{_log_stem(stage)}.log",
+            "output": _log_pattern(self._launch.logs, stage),
             "requeue": True,
             # Or a job whose dependency failed would stay pending for ever.
             "kill-on-invalid-dep": "yes",
@@ -140,9 +140,6 @@ class Slurm:
             if (value or "").lower() != "false":
                 options[name] = True if value is None or value.lower() == "true" else value
         environment = {"OMP_NUM_THREADS": str(resources.cpus_per_rank)}
-        # Where SLURM does not confine devices, a job that asked for no GPU would take another's.
-        if not resources.gpus_per_node and "gpu" not in str(resources.sbatch):
-            environment["CUDA_VISIBLE_DEVICES"] = ""
         waits = _dependency(stage, {name: f"<{name}>" for name in stage.needs + stage.follows})
         notes = [f"# Where not yet done, sbatch is given --dependency={waits!r}."] if waits else []
         return {
@@ -164,17 +161,20 @@ class Slurm:
 
 
 def _command(stage: Stage, setting: Setting) -> str:
+    resources = setting.resources(stage)
     srun = [
         "srun",
-        f"--output={_log_stem(stage)}-rank%t.log",
-        "--open-mode=append",
         "--export=ALL",
         "--kill-on-bad-exit=1",
         "--wait=0",
         "--cpu-bind=none",
         # Since SLURM 22.05, srun does not take this from the job.
-        f"--cpus-per-task={setting.resources(stage).cpus_per_rank}",
+        f"--cpus-per-task={resources.cpus_per_rank}",
     ]
+    asked = f"{resources.sbatch} {resources.environment}"
+    if not (resources.gpus_per_node or "gpu" in asked or "CUDA_VISIBLE_DEVICES" in asked):
+        # Where SLURM does not confine devices, a job that asked for no GPU would take another's.
+        srun += ["env", "CUDA_VISIBLE_DEVICES="]
     requeues = 0 if stage.kind == "check" else setting.cluster.max_requeues
     return "\n".join(
         [
@@ -184,9 +184,13 @@ def _command(stage: Stage, setting: Setting) -> str:
     )
 
 
-def _log_stem(stage: Stage) -> str:
-    """From the snapshot, so that SLURM reads no `%` of the user's as a pattern."""
-    return "../logs/%A_%a" if stage.shards else "../logs/%j"
+def _log_pattern(folder: Path, stage: Stage) -> str:
+    # A line break would end the #SBATCH comment, and a backslash turns SLURM's patterns off.
+    if re.search(r"[\n\r\\]", str(folder)):
+        raise InputError(
+            f"SLURM cannot write logs in {str(folder)!r}. Use an --out with no backslash or line break."
+        )
+    return str(folder).replace("%", "%%") + ("/%A_%a.log" if stage.shards else "/%j.log")
 
 
 def _gpu_request(resources: Resources) -> dict[str, str]:

@@ -80,7 +80,7 @@ def _task_standing(launch: LaunchFolder, task: str, sighting: Sighting | None) -
 
 
 def _progress(launch: LaunchFolder, task: str, *, with_time: bool) -> str:
-    lines = _PROGRESS.findall(tail(launch.rank_log(task, 0)) or tail(launch.job_log(task)))
+    lines = _PROGRESS.findall(tail(launch.rank_log(task, 0)))
     if not lines:
         return ""
     label, done, total, left = lines[-1]

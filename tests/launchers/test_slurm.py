@@ -6,7 +6,6 @@ To catch a short run in its middle, a test freezes its ranks with SIGSTOP and th
 import json
 import re
 import shlex
-import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ import torch
 import yaml
 
 from launchers.ledger import LaunchFolder
+from launchers.status import tail
 from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.metrics import read_metrics
 from pipeline.runtime.world import World
@@ -39,6 +39,7 @@ def running_slurm(tmp_path_factory):
 @pytest.fixture
 def slurm(running_slurm, monkeypatch, tmp_path):
     monkeypatch.setenv("SLURM_CONF", running_slurm.environment["SLURM_CONF"])
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.chdir(tmp_path)
     yield running_slurm
     running_slurm.cancel_all()
@@ -76,33 +77,25 @@ def job_of(out, name="train"):
     )
 
 
-def processes_on(slurm, node, job=None):
-    """This cluster's own, known by the environment that it gave them."""
-    found = []
+def ranks_of(slurm, job):
+    """The job's processes, known by the environment that this cluster gave them."""
+    ranks, ours = {}, slurm.environment | {"SLURM_JOB_ID": job}
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            variables = process.environ()
-            ours = variables.get("SLURM_CONF") == slurm.environment["SLURM_CONF"]
             if (
-                ours
-                and variables.get("SLURMD_NODENAME") == node
-                and job in (None, variables.get("SLURM_JOB_ID"))
+                process.cmdline()[2:4] == ["-m", "launchers.job"]
+                and ours.items() <= process.environ().items()
             ):
-                found.append(process)
-    return found
-
-
-def ranks_of(slurm, job):
-    members = [process for node in slurm.nodes for process in processes_on(slurm, node, job)]
-    ranks = [process for process in members if process.cmdline()[2:4] == ["-m", "launchers.job"]]
-    return sorted(ranks, key=lambda process: process.environ()["SLURM_PROCID"])
+                ranks[process.environ()["SLURM_PROCID"]] = process
+    return ranks["0"], ranks["1"]
 
 
 def freeze_in_mid_run(slurm, out):
     """Once the present attempt has logged a step of its own. Returns its ranks."""
-    log, job = LaunchFolder.inside(out).rank_log(job_of(out), 0), job_of(out)
-    ranks = wait_for(lambda: len(found := ranks_of(slurm, job)) == 2 and found)
-    wait_for(lambda: log.exists() and "\nStep " in log.read_text().rpartition("Rank 0 of")[2])
+    job = job_of(out)
+    log = LaunchFolder.inside(out).rank_log(job, 0)
+    wait_for(lambda: re.search(r"^Step .*\n\Z", tail(log), re.MULTILINE))
+    ranks = ranks_of(slurm, job)
     for rank in ranks:
         rank.suspend()
     assert not any(line["step"] == 64 for line in read_metrics(out / "metrics.jsonl"))
@@ -110,7 +103,6 @@ def freeze_in_mid_run(slurm, out):
 
 
 def wait_for_requeue(slurm, out, ranks):
-    """Then skip the pause that SLURM leaves before a requeued job may start."""
     wait_for(lambda: not any(rank.is_running() for rank in ranks))
     wait_for(
         lambda: slurm.ask("squeue", "-h", "-j", job_of(out), "-o", "%T") in ("PENDING", "RUNNING")
@@ -174,18 +166,8 @@ def test_a_time_limit_preemption_a_requeue_and_a_lost_node_change_nothing(
 
     ranks = freeze_in_mid_run(slurm, out)
     assert re.search(r"running +step \d+ of 64, .* left", launch("status", out))
-    for rank in ranks:
-        status = Path(f"/proc/{rank.pid}/status")
-        wait_for(
-            lambda status=status: (
-                int(re.search(r"ShdPnd:\s(\w+)", status.read_text())[1], 16) >> signal.SIGUSR2 - 1
-                & 1
-            )
-        )
+    wait_for_requeue(slurm, out, ranks)  # SLURM thaws a job that it signals.
     slurm.ask("scontrol", "update", f"job={job}", "TimeLimit=30")
-    for rank in ranks:
-        rank.resume()
-    wait_for_requeue(slurm, out, ranks)
 
     ranks = freeze_in_mid_run(slurm, out)
     slurm.ask("sbatch", "-p", "urgent", "-N3", "--exclusive", "-o", "/dev/null", "--wrap", "true")
@@ -202,7 +184,7 @@ def test_a_time_limit_preemption_a_requeue_and_a_lost_node_change_nothing(
     ranks[0].resume()
     log = LaunchFolder.inside(out).job_log(job)
     try:
-        wait_for(lambda: "a node was lost" in log.read_text())
+        wait_for(lambda: not ranks[0].is_running())
         # As slurmctld would, after SlurmdTimeout.
         slurm.ask("scontrol", "update", f"node={node}", "state=down", "reason=lost")
         assert re.search(r"train +\d+ +done", launch("status", out, "--wait", status=1))
@@ -317,9 +299,7 @@ def test_the_check_passes_on_two_nodes_with_the_code_as_it_was_at_submit(launch,
     ]
     assert "rank 1: node1" in printed and "GB/s" in printed
     (snapshot,) = (tmp_path / "check/launch").glob("code-*")
-    assert list(snapshot.glob("pipeline/training/__pycache__/loop.*")), (
-        "the job did not import the snapshot"
-    )
+    assert f"code in {snapshot}." in launch("logs", "check")
 
 
 @pytest.mark.parametrize(
