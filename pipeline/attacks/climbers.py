@@ -43,39 +43,38 @@ class Annealed:
     """Projected ascent from a random start, in a ball that shrinks to the threat's.
 
     Long steps in the larger ball let it choose its pixels afresh, which gets it past the many
-    local optima that an ℓ1 ball has. A pair that stays well short of the boundary, even in the
-    larger ball, is dropped.
+    local optima that an ℓ1 ball has. A pair is dropped when, for several steps, the model's
+    linear part says that it will fall short in the threat's own ball.
     """
 
     threat: Threat
     randomness: Randomness
-    steps: int = 40
-    shrinking_steps: int = 30
-    first_scale: float = 3.5
-    first_stride: float = 4  # in steepest steps
-    last_stride: float = 0.1
-    grace_steps: int = 8
-    hopeless_shortfall: float = 0.15
+    first_scale: float  # of the radius
+    first_stride: float  # in steepest steps
+    steps: int = 36
+    shrinking_steps: int = 28
+    slack: float = 0.75
 
     def goes_on(self, steps: Tensor, strikes: Tensor) -> Tensor:
-        return (steps < self.steps) & ((steps < self.grace_steps) | (strikes < 3))
+        return (steps < self.steps) & (strikes < 4)
 
     def start(self, clean: Tensor, admitted: int) -> Tensor:
         return self.threat.random_start(clean, self.randomness.fork(admitted))
 
     def is_inside(self, steps: Tensor) -> Tensor:
-        return (steps == 0) | (steps > self.shrinking_steps)
+        return (steps > self.shrinking_steps) | (self.first_scale == 1)
 
     def move(self, climbs: Climbs, margins: Tensor, gradient: Tensor) -> Move:
         cooling = (1 + torch.cos(math.pi * climbs.steps / self.steps)) / 2
-        stride = self.last_stride + (self.first_stride - self.last_stride) * cooling
+        stride = self.first_stride * (0.03 + 0.97 * cooling)
         scale = 1 + (self.first_scale - 1) * (1 - climbs.steps / self.shrinking_steps).clamp(min=0)
         # Along the gradient, as far as takes it `stride` of the way along the steepest step.
         steepest = self.threat.steepest(climbs.clean, gradient) - climbs.clean
         length = (stride * _dot(steepest, steepest) / _dot(gradient, steepest)).nan_to_num(0, 0, 0)
         point = climbs.point + _per_image(length) * gradient
         point = self.threat.project(climbs.clean, point, scale[:, None])
-        return Move(point, margins >= self.hopeless_shortfall * climbs.clean_margin, margins)
+        gap = _dot(gradient, climbs.clean + steepest - climbs.point)
+        return Move(point, margins + self.slack * gap >= 0, margins)
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:

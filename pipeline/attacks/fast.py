@@ -1,6 +1,6 @@
 """The `fast` suite: a cheap attack on every image, and a strong one for as long as it pays."""
 
-import math
+import itertools
 from functools import partial
 
 import torch
@@ -14,6 +14,10 @@ from pipeline.threats import Threat
 
 SMALLEST_WAVE = 8
 MOST_TRIES = 16
+# A climb's first scale and stride. Waves take them in turn, since each finds what the other misses.
+# Under ℓ1 the best pixels are far from a good guess; under the other norms they are mostly near.
+SPARSE_STYLES = ((3.5, 3), (8, 8))
+DENSE_STYLES = ((1, 1), (1, 0.3), (2, 2))
 
 
 def fast_attack(
@@ -25,18 +29,20 @@ def fast_attack(
     batch_size: int,
     *,
     first_steps: int,
-    trial_share: float,
+    trials: int,
     reward: int,
 ) -> Tensor:
     """Frank–Wolfe on every pair of an image and a target, then annealed climbs on the near misses.
 
-    The second round starts with `trial_share` climbs for each image, and earns `reward` more for
-    each image that it breaks. So a smooth model costs little, and a rugged one gets what it needs.
+    The second round starts with one wave, and `trials` climbs for each image that the first left
+    undecided. It earns `reward` more for each image that it breaks. So a smooth model costs
+    little, and a rugged one gets what it needs.
     """
     search = Search(model, images, labels, batch_size)
     search.climb(search.all_pairs(), FrankWolfe(threat, first_steps))
 
-    budget = max(SMALLEST_WAVE, math.ceil(trial_share * len(images)))
+    budget = SMALLEST_WAVE + trials * int((search.undecided.any(1) & ~search.broken).sum())
+    styles = itertools.cycle(SPARSE_STYLES if threat.order == 1 else DENSE_STYLES)
     tries, spent = torch.zeros_like(search.shortfall()), 0
     while spent < budget:
         is_open = ~search.broken[:, None] & (tries < MOST_TRIES)
@@ -46,7 +52,7 @@ def fast_attack(
         if not len(wave):
             break
         broken_before = int(search.broken.sum())
-        search.climb(wave, Annealed(threat, Randomness(seed).fork(spent)))
+        search.climb(wave, Annealed(threat, Randomness(seed).fork(spent), *next(styles)))
         tries[wave[:, 0], wave[:, 1]] += 1
         spent += len(wave)
         budget += reward * (int(search.broken.sum()) - broken_before)
@@ -60,7 +66,7 @@ def _remoteness(shortfall: Tensor, tries: Tensor) -> Tensor:
     return (shortfall + 0.15) ** 2 * (1 + tries) * (2 + rank)
 
 
-fast_suite = partial(fast_attack, first_steps=20, trial_share=0.2, reward=25)
+fast_suite = partial(fast_attack, first_steps=20, trials=3, reward=18)
 # For validation and curves. It keeps the second round, which alone finds the holes that
 # single-step training leaves under ℓ1.
-quick_attack = partial(fast_attack, first_steps=10, trial_share=0, reward=3)
+quick_attack = partial(fast_attack, first_steps=10, trials=0, reward=3)

@@ -22,7 +22,6 @@ class Climbs(NamedTuple):
     image: Tensor
     rank: Tensor  # of the target among the image's wrong classes
     clean: Tensor
-    clean_margin: Tensor
     point: Tensor
     steps: Tensor
     strikes: Tensor  # steps in a row that looked hopeless
@@ -58,6 +57,8 @@ class Search:
         self._promise = self._clean_margins.clone()
         self.broken = logits.argmax(1) != labels
         self.adversarials = images.clone()
+        # By image and rank: whether the last climb ran out of steps while it still had hope.
+        self.undecided = torch.zeros_like(self._targets, dtype=torch.bool)
 
     def all_pairs(self) -> Tensor:
         """Rows of (image, rank), with every image's likeliest target first."""
@@ -85,7 +86,7 @@ class Search:
         clean = self._images[image]
         start = climber.start(clean, admitted) if len(clean) else clean
         zeros = torch.zeros_like(image)
-        return Climbs(image, rank, clean, self._clean_margins[image, rank], start, zeros, zeros)
+        return Climbs(image, rank, clean, start, zeros, zeros)
 
     def _step(self, climbs: Climbs, climber: Climber) -> Climbs:
         pair, labels = (climbs.image, climbs.rank), self._labels[climbs.image]
@@ -103,6 +104,7 @@ class Search:
         self.adversarials[list(rows)] = climbs.point[list(rows.values())]
         self.broken[list(rows)] = True
 
+        self.undecided[pair] = move.hopeful
         strikes = (climbs.strikes + 1) * ~move.hopeful
         kept = (climber.goes_on(climbs.steps, strikes) & ~self.broken[climbs.image]).nonzero()[:, 0]
         moved = climbs._replace(point=move.point, steps=climbs.steps + 1, strikes=strikes)

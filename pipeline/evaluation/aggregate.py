@@ -21,7 +21,7 @@ from pipeline.artifacts.files import locked, remove_partial_files, replacing
 from pipeline.config.values import spans
 from pipeline.errors import InputError
 
-CURVE_MULTIPLES = (0.25, 0.5, 1.0, 1.5, 2.0)
+CURVE_MULTIPLES = (0.5, 1.0, 1.5, 2.0)
 
 
 def aggregate(folder: EvaluationFolder) -> Results:
