@@ -188,7 +188,8 @@ def _log_pattern(folder: Path, stage: Stage) -> str:
     # A line break would end the #SBATCH comment, and a backslash turns SLURM's patterns off.
     if re.search(r"[\n\r\\]", str(folder)):
         raise InputError(
-            f"SLURM cannot write logs in {str(folder)!r}. Use an --out with no backslash or line break."
+            f"SLURM cannot write logs in {str(folder)!r}. "
+            "Use an --out with no backslash or line break."
         )
     return str(folder).replace("%", "%%") + ("/%A_%a.log" if stage.shards else "/%j.log")
 

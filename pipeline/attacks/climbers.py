@@ -51,8 +51,8 @@ class Annealed:
     randomness: Randomness
     first_scale: float  # of the radius
     first_stride: float  # in steepest steps
+    shrinking_steps: int
     steps: int = 36
-    shrinking_steps: int = 28
     slack: float = 0.75
 
     def goes_on(self, steps: Tensor, strikes: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The `fast` suite: a cheap attack on every image, and a strong one for as long as it pays."""
 
 import itertools
+import math
 from functools import partial
 
 import torch
@@ -14,10 +15,10 @@ from pipeline.threats import Threat
 
 SMALLEST_WAVE = 8
 MOST_TRIES = 16
-# A climb's first scale and stride. Waves take them in turn, since each finds what the other misses.
-# Under ℓ1 the best pixels are far from a good guess; under the other norms they are mostly near.
-SPARSE_STYLES = ((3.5, 3), (8, 8))
-DENSE_STYLES = ((1, 1), (1, 0.3), (2, 2))
+# A climb's first scale, first stride and shrinking steps. Waves take them in turn, since each
+# finds images that the others miss.
+SPARSE_STYLES = ((3.5, 2, 14), (8, 8, 14), (3.5, 2, 14), (3.5, 6, 14))
+DENSE_STYLES = ((6, 20, 28), (1.5, 6, 28), (1, 1, 1))
 
 
 def fast_attack(
@@ -29,44 +30,45 @@ def fast_attack(
     batch_size: int,
     *,
     first_steps: int,
-    trials: int,
-    reward: int,
+    effort: float,
 ) -> Tensor:
     """Frank–Wolfe on every pair of an image and a target, then annealed climbs on the near misses.
 
-    The second round starts with one wave, and `trials` climbs for each image that the first left
-    undecided. It earns `reward` more for each image that it breaks. So a smooth model costs
-    little, and a rugged one gets what it needs.
+    The second round's budget follows what is seen: how many images the first left in doubt, and how
+    many the second has broken since. So a smooth model costs little, and a rugged one gets more.
     """
     search = Search(model, images, labels, batch_size)
     search.climb(search.all_pairs(), FrankWolfe(threat, first_steps))
 
-    budget = SMALLEST_WAVE + trials * int((search.undecided.any(1) & ~search.broken).sum())
-    styles = itertools.cycle(SPARSE_STYLES if threat.order == 1 else DENSE_STYLES)
+    # Under ℓ1 a few saturated pixels can do what no gradient near the clean image shows, so every
+    # survivor is in doubt.
+    sparse, standing = threat.order == 1, ~search.broken
+    doubt = 3 * int((search.undecided.any(1) & standing).sum()) + sparse * int(standing.sum())
     tries, spent = torch.zeros_like(search.shortfall()), 0
-    while spent < budget:
+    for style in itertools.cycle(SPARSE_STYLES if sparse else DENSE_STYLES):
+        # By the square root, as the first few finds say the most about what else is there.
+        finds = int((search.broken & standing).sum())
+        earned = 2 * SMALLEST_WAVE + doubt + 6 * math.sqrt(finds * len(images))
+        left = math.ceil(effort * earned) - spent
         is_open = ~search.broken[:, None] & (tries < MOST_TRIES)
+        if left <= 0 or not is_open.any():
+            break
         order = _remoteness(search.shortfall(), tries)[is_open].argsort(stable=True)
         # A part of the budget at a time, so that each wave's results steer the next.
-        wave = is_open.nonzero()[order[: max(SMALLEST_WAVE, (budget - spent) // 3)]]
-        if not len(wave):
-            break
-        broken_before = int(search.broken.sum())
-        search.climb(wave, Annealed(threat, Randomness(seed).fork(spent), *next(styles)))
+        wave = is_open.nonzero()[order[: max(SMALLEST_WAVE, left // 4)]]
+        search.climb(wave, Annealed(threat, Randomness(seed).fork(spent), *style))
         tries[wave[:, 0], wave[:, 1]] += 1
         spent += len(wave)
-        budget += reward * (int(search.broken.sum()) - broken_before)
     return search.adversarials
 
 
 def _remoteness(shortfall: Tensor, tries: Tensor) -> Tensor:
-    """Lowest for a near miss, on a likely target, that has had few tries."""
-    rank = torch.arange(shortfall.shape[1], device=shortfall.device)
-    # The offset keeps the very nearest miss from taking every climb.
-    return (shortfall + 0.15) ** 2 * (1 + tries) * (2 + rank)
+    """Lowest for a near miss, on its image's best target, that has had few tries."""
+    behind_best = shortfall - shortfall.amin(1, keepdim=True)
+    return (shortfall + 0.2) / (1.05 - shortfall) * (1 + tries) * (1 + 4 * behind_best)
 
 
-fast_suite = partial(fast_attack, first_steps=20, trials=3, reward=18)
+fast_suite = partial(fast_attack, first_steps=20, effort=1)
 # For validation and curves. It keeps the second round, which alone finds the holes that
 # single-step training leaves under ℓ1.
-quick_attack = partial(fast_attack, first_steps=10, trials=0, reward=3)
+quick_attack = partial(fast_attack, first_steps=10, effort=0.15)

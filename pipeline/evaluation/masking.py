@@ -97,7 +97,7 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
         _gradients_inform(trial, model, torch.stack(list(suite.values())).any(0)),
         no_stronger("Black-box Square is no stronger", found["square"]),
         no_stronger("Transfer is no stronger", found.get("transfer")),
-        _many_beat_one(found["one step"], suite),
+        _many_beat_one(trial, threats, found["one step"], suite),
         _falls_to_zero(trial, threats, suite),
         no_stronger("Random noise finds nothing new", found["noise"]),
         no_stronger("A nuclear-norm attack finds nothing new", found["nuclear"]),
@@ -129,13 +129,29 @@ def _no_stronger(name: str, other: Verdicts | None, suite: Verdicts) -> Check:
     return _check(name, passed, ", ".join(evidence))
 
 
-def _many_beat_one(one_step: Verdicts, suite: Verdicts) -> Check:
-    check = _no_stronger("Many steps beat one", one_step, suite)
-    after_one, after_many = (
-        sum(int(right.sum()) for right in each.values()) for each in (one_step, suite)
+def _many_beat_one(
+    trial: Trial, threats: list[Threat], one_step: Verdicts, suite: Verdicts
+) -> Check:
+    """By the loss too, since on a few images one step may well break as many as twenty do."""
+
+    def loss_after(steps: int) -> float:
+        ascent = _in_batches(partial(_cross_entropy_ascent, steps=steps))
+        attacked = [
+            ascent(trial.model, trial.images, trial.labels, threat, 0, trial.batch_size)
+            for threat in threats
+        ]
+        logits = torch.cat(
+            [trial.model(batch) for batch in torch.cat(attacked).split(trial.batch_size)]
+        )
+        return float(cross_entropy(logits, trial.labels.repeat(len(threats))))
+
+    check, one, many = (
+        _no_stronger("Many steps beat one", one_step, suite),
+        loss_after(1),
+        loss_after(STEPS),
     )
-    passed = check.verdict == "pass" and (after_many < after_one or after_many == 0)
-    return _check(check.name, passed, f"after one: {check.evidence}")
+    evidence = f"after one: {check.evidence}; loss {one:.3g}, and {many:.3g} after {STEPS}"
+    return _check(check.name, check.verdict == "pass" and many > one, evidence)
 
 
 def _falls_to_zero(trial: Trial, threats: list[Threat], suite: Verdicts) -> Check:

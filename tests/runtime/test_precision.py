@@ -14,10 +14,13 @@ def test_auto_takes_bf16_only_where_the_processor_has_it():
     assert choose_precision("auto", World()) == expected
 
 
-def test_exact_float32_turns_off_autocast_and_tf32_for_a_while(monkeypatch):
+def test_exact_float32_turns_off_autocast_and_tf32_for_a_while():
     operations = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
-    monkeypatch.setattr(operations[0], "fp32_precision", "tf32")
-    with torch.autocast("cpu", torch.bfloat16), exact_float32(torch.device("cpu")):
-        assert (torch.eye(2) @ torch.eye(2)).dtype == torch.float32
-        assert [operation.fp32_precision for operation in operations] == ["ieee", "ieee"]
-    assert [operation.fp32_precision for operation in operations] == ["tf32", "tf32"]
+    torch.set_float32_matmul_precision("high")
+    try:
+        with torch.autocast("cpu", torch.bfloat16), exact_float32(torch.device("cpu")):
+            assert (torch.eye(2) @ torch.eye(2)).dtype == torch.float32
+            assert [operation.fp32_precision for operation in operations] == ["ieee", "ieee"]
+        assert [operation.fp32_precision for operation in operations] == ["tf32", "tf32"]
+    finally:
+        torch.set_float32_matmul_precision("highest")

@@ -60,7 +60,9 @@ def algorithm_1(model, velocity, step, batch):
         delta = torch.stack([l1_step(*pair, share * 12) for pair in zip(x, gradient, strict=True)])
     attacked = (x + delta.view_as(x)).clamp(0, 1)
 
-    seen = {layer: [] for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)}
+    seen = {
+        layer: [] for layer in model.modules() if isinstance(layer, nn.BatchNorm2d | nn.BatchNorm1d)
+    }
     before = {layer: (layer.running_mean.clone(), layer.running_var.clone()) for layer in seen}
     hooks = [
         layer.register_forward_pre_hook(
