@@ -39,7 +39,7 @@ def network() -> nn.Module:
 def main(data: Path, out: Path, epochs: int = 3) -> None:
     torch.manual_seed(0)
     dataset, model = open_dataset(data), network()
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
     order = SampleOrder(0, dataset.description.sizes["train"], 128)
     steps = epochs * order.steps_per_epoch
     optimizer = torch.optim.Adam(model.parameters())
@@ -56,7 +56,7 @@ def main(data: Path, out: Path, epochs: int = 3) -> None:
         optimizer.step()
         schedule.step()
 
-    model.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    model.eval().to(memory_format=torch.contiguous_format)
     images, labels = held_out_images(dataset, "validation", range(500), CPU)
     for count in (0, 1, 10):
         attacked = ascend(

@@ -15,7 +15,7 @@ from pipeline.config.recipe import Recipe
 
 class PublishedStep:
     def __init__(self, model: nn.Module, recipe: Recipe) -> None:
-        self._model = model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self._model = model.to(memory_format=torch.contiguous_format)
         self._recipe, self._average = recipe, copy.deepcopy(model.state_dict())
         train = recipe.train
         self._optimizer = torch.optim.SGD(

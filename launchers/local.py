@@ -107,7 +107,7 @@ class Local:
 
         signal.signal(signal.SIGTERM, cancel)
         sys.stdin.read()
-        state, failed = RunnerState.read(self._state_file), set()
+        state, failed = RunnerState.read(self._state_file), set[str]()
         for stage in self._launch.ledger().stages:
             for task in stage.tasks:
                 outcome = "cancelled"

@@ -19,6 +19,9 @@ MOST_TRIES = 16
 # finds images that the others miss.
 SPARSE_STYLES = ((3.5, 2, 14), (8, 8, 14), (3.5, 2, 14), (3.5, 6, 14))
 DENSE_STYLES = ((6, 20, 28), (1.5, 6, 28), (1, 1, 1))
+# Where the first round seldom converged, the loss is too sharp for long strides.
+SHARP_STYLES = ((1, 1, 1), (1, 0.3, 1), (1.5, 1, 14))
+SHARP_SHARE = 0.15
 
 
 def fast_attack(
@@ -43,9 +46,11 @@ def fast_attack(
     # Under ℓ1 a few saturated pixels can do what no gradient near the clean image shows, so every
     # survivor is in doubt.
     sparse, standing = threat.order == 1, ~search.broken
-    doubt = 3 * int((search.undecided.any(1) & standing).sum()) + sparse * int(standing.sum())
+    survivors, undecided = int(standing.sum()), int((search.undecided.any(1) & standing).sum())
+    doubt = 3 * undecided + sparse * survivors
+    dense_styles = SHARP_STYLES if undecided > SHARP_SHARE * survivors else DENSE_STYLES
     tries, spent = torch.zeros_like(search.shortfall()), 0
-    for style in itertools.cycle(SPARSE_STYLES if sparse else DENSE_STYLES):
+    for style in itertools.cycle(SPARSE_STYLES if sparse else dense_styles):
         # By the square root, as the first few finds say the most about what else is there.
         finds = int((search.broken & standing).sum())
         earned = 2 * SMALLEST_WAVE + doubt + 6 * math.sqrt(finds * len(images))

@@ -114,7 +114,7 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
 
 def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Every value under its dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in document.items():
         nested = isinstance(value, dict)
         flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}

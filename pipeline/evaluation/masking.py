@@ -196,7 +196,7 @@ def _in_batches(attack: Callable[[Model, Tensor, Tensor, Threat, Randomness], Te
 
 
 def _cross_entropy_ascent(
-    model: Model, images: Tensor, labels: Tensor, threat: Threat, _: Randomness, steps: int
+    model: Model, images: Tensor, labels: Tensor, threat: Threat, _: Randomness, *, steps: int
 ) -> Tensor:
     return ascend(model, images, images, threat, partial(cross_entropy, target=labels), steps)
 

@@ -42,8 +42,10 @@ def run_shard(
                 update(done() + in_flight, "")
 
         for index in _take_chunks(folder, chunks, world, stop):
-            earlier = base and base.read_chunk(
-                base.plan(), index, adversarials=plan.save_adversarials
+            earlier = (
+                base.read_chunk(base.plan(), index, adversarials=plan.save_adversarials)
+                if base
+                else None
             )
             images, labels = job.test_images(plan.span(index))
             folder.write_chunk(

@@ -1,6 +1,5 @@
 """Models on disk: a run's weights, and `.safetensors` files that describe their own network."""
 
-from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
@@ -47,7 +46,7 @@ def load_model(run: str | PathLike[str], weights: str = "best") -> Classifier:
     return read_weights(Path(run).expanduser(), weights)[0]
 
 
-def _read_run(run: RunFolder, weights: str) -> tuple[Mapping[str, Tensor], WeightsHeader]:
+def _read_run(run: RunFolder, weights: str) -> tuple[dict[str, Tensor], WeightsHeader]:
     if weights not in ("best", "last", "raw"):
         raise InputError(f"Unknown weights `{weights}`. Choose from best, last, raw.")
     run.record()

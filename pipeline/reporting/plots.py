@@ -105,7 +105,9 @@ def breakdown(entry: Entry) -> str:
 def picture(image: np.ndarray) -> str:
     """An image in [0, 1], channels first."""
     content = io.BytesIO()
-    imsave(content, image.transpose(1, 2, 0).clip(0, 1), format="png", metadata={"Software": None})
+    imsave(
+        content, image.transpose(1, 2, 0).clip(0, 1), format="png", metadata={"Software": "ncat"}
+    )
     return _address("image/png", content)
 
 

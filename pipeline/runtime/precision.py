@@ -48,7 +48,9 @@ def exact_float32(device: torch.device) -> Iterator[None]:
         onednn.conv,
         onednn.rnn,
     )
-    wanted = [(operation, "fp32_precision", "ieee") for operation in operations]
+    wanted: list[tuple[Any, str, Any]] = [
+        (operation, "fp32_precision", "ieee") for operation in operations
+    ]
     wanted += [(cudnn, "benchmark", False), (cudnn, "deterministic", True)]
     with ExitStack() as restore, torch.autocast(device.type, enabled=False):
         for owner, name, value in wanted:

@@ -42,7 +42,7 @@ class Loop:
         self._monitor, self._world, self._stop = monitor, world, stop
         self._step, self._validated_step = position.step, position.validated_step
         self._best_union = position.best_union
-        self._restart_clock()
+        self._clock, self._timed_steps = time.perf_counter(), 0
 
     def run(self) -> None:
         total, train, main = self._feed.total_steps, self._recipe.train, self._world.is_main
