@@ -158,6 +158,8 @@ def _explain(model: type[Section], detail: ErrorDetails) -> str:
         )
     if detail["type"] == "missing":
         return f"`{key}` is missing. Add it."
+    if detail["input"] is None:
+        return f"`{key}` has no value. Give it one, or remove the line."
     if detail["type"] == "model_type":
         return f"`{key}` is a section, not a value. Set one of the keys under it."
     reason = detail["msg"].removeprefix("Value error, ").replace("Input should", "it should", 1)

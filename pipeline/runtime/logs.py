@@ -1,6 +1,8 @@
 """Where messages go."""
 
+import io
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +25,9 @@ class _ConsoleHandler(logging.Handler):
 
 
 def log_to_console() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Batch jobs often run in a locale that has no ℓ or λ.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     _root.setLevel(logging.DEBUG)
     _root.handlers, _root.propagate = [_ConsoleHandler(logging.INFO)], False
 
