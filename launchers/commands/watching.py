@@ -52,20 +52,19 @@ def logs(
     from launchers.ledger import LaunchFolder
     from launchers.status import survey, tail
 
-    shown = False
-    for launch in LaunchFolder.find(folder):
-        for each, standing in survey(launch):
-            if stage in (None, each.kind, each.name):
-                task = f"{each.job}_{shard}" if each.shards and shard is not None else standing.task
-                for path in (
-                    launch.rank_log(task, standing.rank if rank is None else rank),
-                    launch.job_log(task),
-                ):
-                    if text := tail(path).splitlines()[-lines:]:
-                        print(f"== {each.name}: {path}", *text, "", sep="\n")
-                        shown = True
-    if not shown:
-        print("There is no such log yet. `ncat-launch status` shows what has started.")
+    stages = [(launch, *pair) for launch in LaunchFolder.find(folder) for pair in survey(launch)]
+    names = list(dict.fromkeys(name for _, each, _ in stages for name in (each.kind, each.name)))
+    if stage not in (None, *names):
+        raise InputError(f"There is no stage `{stage}`. Choose from {', '.join(names)}.")
+    for launch, each, standing in stages:
+        if stage in (None, each.kind, each.name) and each.job:
+            task = f"{each.job}_{shard}" if each.shards and shard is not None else standing.task
+            own = launch.rank_log(task, standing.rank if rank is None else rank)
+            if not own.exists():
+                print(f"== {each.name}: there is no {own.name}; that rank has not run.\n")
+            for path in (own, launch.job_log(task)):
+                if text := tail(path).splitlines()[-lines:]:
+                    print(f"== {each.name}: {path}", *text, "", sep="\n")
 
 
 def cancel(folder: Folder) -> None:

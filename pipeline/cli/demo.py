@@ -32,7 +32,7 @@ def demo(
         _train_on_two_ranks(data, run)
     for run in runs:
         print(f"\n== Evaluating {run.name}", flush=True)
-        evaluate(run, suite="fast")
+        evaluate(run, suite="fast", images=200, curve_images=50)
     print("\n== Report", flush=True)
     report(runs, out / "report")
 

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from pipeline.cli import options
+from pipeline.errors import InputError
 
 
 def masking(
@@ -39,6 +40,8 @@ def masking(
         other = open_job(
             request.model_copy(update=changes | {"data": Path(job.plan.data.source)}), device
         )
+        if other.plan.same_model(job.plan):
+            raise InputError(f"--transfer-from {transfer_from} is the same model. Name another.")
     report = check_masking(job, other.model if other else None, queries)
     robust = ", ".join(f"{norm} {share:.1%}" for norm, share in report.robust.items())
     print_grid(
@@ -47,7 +50,9 @@ def masking(
         ([check.name, check.verdict, check.evidence] for check in report.checks),
         text_columns=3,
     )
-    if report.passed:
+    if report.passed is None:
+        print(f"\nInconclusive: only {report.survivors} images survived a threat. Raise --images.")
+    elif report.passed:
         print("\nThe checks that ran found no sign of gradient masking.")
     else:
         print(f"\nGRADIENT MASKING IS LIKELY. Do not report this model's accuracy under {suite}.")

@@ -1,6 +1,7 @@
 """Kinds of value that settings share: fractions, shares, names from a table, and radii."""
 
 import itertools
+import logging
 import math
 from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
@@ -11,6 +12,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pipeline.config.catalog import NORMS
 from pipeline.config.documents import suggest
 from pipeline.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def parse_number(value: Any) -> float:
@@ -73,6 +76,12 @@ def parse_radii(given: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> dict[st
 
 def check_radii_fit(radii: Mapping[str, float], image_shape: Iterable[int]) -> None:
     """Refuse a ball that holds every image there is: its radius was meant in other units."""
+    for norm, usual in {"l2": 0.5, "l1": 12}.items():
+        if radii.get(norm, usual) < usual / 100:
+            log.warning(
+                f"The {norm} radius {radii[norm]:g} is so small that most images survive it. "
+                f"CIFAR-10's usual one is {usual}, not divided by 255."
+            )
     values = math.prod(image_shape)
     for norm, diameter in {"l2": math.sqrt(values), "l1": values}.items():
         if radii.get(norm, 0) >= diameter:

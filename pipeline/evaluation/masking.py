@@ -36,6 +36,7 @@ from pipeline.threats import Threat, make_threats
 TOLERANCE = 0.005
 STEPS = 20
 NOISE_DRAWS = 50
+FEWEST_SURVIVORS = 20
 
 Verdicts = dict[str, Tensor]  # by norm: whether each image still stands
 
@@ -47,7 +48,8 @@ class Check(BaseModel):
 
 
 class MaskingReport(Record):
-    passed: bool
+    passed: bool | None  # None where too few images survived the suite to tell
+    survivors: int
     checks: list[Check]
     images: int
     suite: str
@@ -92,9 +94,10 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
             update(len(found), name)
 
     suite = found["suite"]
+    survivors = torch.stack(list(suite.values())).any(0)
     no_stronger = partial(_no_stronger, suite=suite)
     checks = [
-        _gradients_inform(trial, model, torch.stack(list(suite.values())).any(0)),
+        _gradients_inform(trial, model, survivors),
         no_stronger("Black-box Square is no stronger", found["square"]),
         no_stronger("Transfer is no stronger", found.get("transfer")),
         _many_beat_one(trial, threats, found["one step"], suite),
@@ -102,8 +105,10 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
         no_stronger("Random noise finds nothing new", found["noise"]),
         no_stronger("A nuclear-norm attack finds nothing new", found["nuclear"]),
     ]
+    passed, count = all(check.verdict != "FAIL" for check in checks), int(survivors.sum())
     return MaskingReport(
-        passed=all(check.verdict != "FAIL" for check in checks),
+        passed=None if passed and count < FEWEST_SURVIVORS else passed,
+        survivors=count,
         checks=checks,
         images=plan.images,
         suite=plan.suite,

@@ -28,6 +28,8 @@ def save_weights(path: Path, model: Classifier, header: WeightsHeader) -> None:
 
 def read_weights(source: Path, weights: str = "best") -> tuple[Classifier, WeightsHeader]:
     """The model in a run or a weights file, on the CPU and in evaluation mode."""
+    if source.suffix == ".pt2":
+        raise InputError(f"{source} is a program. Load it with torch.export.load(path).module().")
     if source.is_file():
         state, header = read_tensors(source, WeightsHeader)
     else:

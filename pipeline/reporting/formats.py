@@ -9,7 +9,7 @@ from pipeline.reporting.entries import Entry
 from pipeline.reporting.intervals import Estimate
 from pipeline.reporting.tables import HEADINGS, Row, Table
 
-TEXT_HEADINGS = ["Model", "Suite", "Images", "Steps"]
+TEXT_HEADINGS = ["Model", "Suite", "Images", "AT steps"]
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

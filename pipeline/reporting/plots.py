@@ -42,7 +42,7 @@ def training_curves(runs: Mapping[str, Sequence[Line]]) -> str:
         loss.plot([line["epoch"] for line in steps], [line["loss"] for line in steps], color=colour)
         for axes, name in ((clean, "clean"), (union, "union")):
             scores = [line["validation"][name] for line in checks]
-            axes.plot([line["epoch"] for line in checks], scores, ".-", color=colour, clip_on=False)
+            _points(axes, [line["epoch"] for line in checks], scores, colour)
     loss.set(title="Training loss", xlabel="epoch")
     for axes, name in ((clean, "clean"), (union, "union")):
         axes.sharex(loss)
@@ -64,7 +64,7 @@ def accuracy_against_radius(entries: Sequence[Entry]) -> str:
                     unit * entry.results.radii[norm] * times for times in (0, *curve.multiples)
                 ]
                 scores = [entry.verdicts["clean"][: curve.images].mean(), *curve.accuracy[norm]]
-            axes.plot(radii, scores, ".-", color=colour, clip_on=False)
+            _points(axes, radii, scores, colour)
         _as_accuracy(axes, title=HEADINGS[norm], xlabel=f"radius{unit_name}")
     _legend(figure, panels[0], [entry.label for entry in entries])
     return _svg(figure)
@@ -120,6 +120,11 @@ def _panels(
 
 def _colours() -> "itertools.cycle[str]":
     return itertools.cycle(f"C{number}" for number in range(10))
+
+
+def _points(axes: Axes, places: Sequence[float], scores: Sequence[float], colour: str) -> None:
+    # Unclipped, a point at 0% or 100% shows whole; but an empty line would break the layout.
+    axes.plot(places, scores, ".-", color=colour, clip_on=not scores)
 
 
 def _as_accuracy(axes: Axes, **labels: str) -> None:

@@ -28,6 +28,13 @@ def test_an_ncat_model_passes_every_check(cli, trained, tmp_path):
     assert list(verdicts(tmp_path / "m.json").values()) == ["pass"] * 7
 
 
+def test_too_few_survivors_are_inconclusive_and_a_model_is_not_its_own_surrogate(cli, trained):
+    assert "Inconclusive" in cli(
+        "masking", trained, "--images=4", "--queries=10", "--threat=linf=0.05"
+    )
+    assert "is the same model" in cli("masking", trained, f"--transfer-from={trained}", status=2)
+
+
 def test_a_model_that_quantises_its_input_is_flagged(cli, trained, source, tmp_path):
     (tmp_path / "hidden.py").write_text(
         "import pipeline\nfrom tests.support import Wrapped, quantise\n"

@@ -149,6 +149,7 @@ def test_a_local_sweep_is_cancelled_continued_and_reported_over_its_seeds(launch
     launch(*words)
     launch("status", tmp_path / "seed=1", "--wait")
     assert "Resuming at step" in launch("logs", tmp_path, "--stage=train")
+    assert "Choose from train" in launch("logs", tmp_path, "--stage=eval", status=2)
     clean = [
         json.loads(path.read_text())["clean"]
         for path in tmp_path.glob("seed=*/evaluations/*/results.json")

@@ -73,6 +73,13 @@ def test_every_format_has_the_figures_and_keeps_names_as_text(cli, evaluated, tm
     assert (difference["table"], difference["images"]) == ("difference", "30")
 
 
+@pytest.mark.filterwarnings("error:constrained_layout")
+def test_evaluations_of_different_norms_share_a_page(cli, evaluated, tmp_path):
+    cli("evaluate", evaluated, "--suite=fast", "--images=5", "--threat=l2=1")
+    cli("report", evaluated, "--out", tmp_path / "report")
+    assert [row["l1"] == "" for row in rows(tmp_path / "report")] == [False, True]
+
+
 def test_the_papers_rows_appear_only_in_the_papers_setting(cli, evaluated, tmp_path):
     def as_in_the_paper(results):
         results["data"]["name"] = "cifar10"
