@@ -260,6 +260,18 @@ def test_a_failed_shard_is_redone_alone_and_a_stopped_one_requeues(
     assert verdicts(tmp_path) == verdicts(reference)
 
 
+def test_a_job_that_keeps_stopping_is_not_requeued_for_ever(launch, slurm, source, tmp_path):
+    Path("mine.py").write_text(
+        "import os, signal\nfrom torch import nn\n"
+        "def build():\n"
+        "    if 'SLURM_JOB_ID' in os.environ: os.kill(os.getpid(), signal.SIGUSR2)\n"
+        "    return nn.Sequential(nn.AvgPool2d(16), nn.Flatten())\n"
+    )
+    words = ("evaluate", "--model=mine.py:build", f"--data={source}", "--out=out", *EVALUATION)
+    launch(*words, cluster_file(max_requeues=0, shards=1))
+    assert "max_requeues=0 is used up" in launch("status", "out", "--wait", status=1)
+
+
 @pytest.mark.parametrize("style", ["gres", "gpus-per-node"])
 def test_gpu_requests_are_granted_and_each_rank_takes_its_own(
     launch, slurm, tmp_path, monkeypatch, style
