@@ -1,8 +1,11 @@
 """Our step beside the published one: `python -m benchmarks.step [RECIPE] [KEY=VALUE]...`"""
 
+import functools
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Annotated
 
 import torch
@@ -15,11 +18,36 @@ from pipeline.methods.base import Batch
 from pipeline.models.classifier import Blueprint, Classifier
 from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.randomness import Randomness
+from pipeline.runtime.tuning import tune_for_training
 from pipeline.runtime.world import World
 from pipeline.training.learner import Learner
 
-# Half way through a run of this length, where the radius and λ are not zero.
+# Steps are taken half way through a run of this length, where the radius and λ are not zero.
 TOTAL_STEPS = 100_000
+
+
+@functools.cache
+def make_step(contender: str, name: str, *overrides: str) -> Callable[[int], object]:
+    recipe, world = load_recipe(name, overrides), World.from_environment()
+    blueprint = Blueprint(model=recipe.model, classes=10, image_shape=(3, 32, 32))
+    images = torch.rand(recipe.train.batch_size, *blueprint.image_shape, device=world.device)
+    labels = torch.randint(blueprint.classes, (len(images),), device=world.device)
+    if contender == "published":
+        torch.backends.cudnn.benchmark = True
+        published = PublishedStep(Classifier(blueprint).to(world.device), recipe)
+        return lambda step: published(step, images, labels)
+    tune_for_training(world.device)
+    precision = choose_precision(recipe.train.precision, world)
+    learner = Learner(Classifier(blueprint), recipe, TOTAL_STEPS, world, precision)
+    return lambda step: learner.step(step, {0: Batch(images, labels, Randomness(step))})
+
+
+def seconds_for(steps: int, *which: str) -> float:
+    take_step, started = make_step(*which), time.perf_counter()
+    for step in range(steps):
+        take_step(TOTAL_STEPS // 2 + step)
+    torch.get_device_module(World.from_environment().device).synchronize()
+    return time.perf_counter() - started
 
 
 def main(
@@ -30,37 +58,23 @@ def main(
 ) -> None:
     recipe, world = load_recipe(name, overrides or []), World.from_environment()
     size = recipe.train.slot_size
-    recipe = load_recipe(name, [*(overrides or []), f"train.batch_size={size}"])
-    torch.backends.cudnn.benchmark = True
-    blueprint = Blueprint(model=recipe.model, classes=10, image_shape=(3, 32, 32))
-    images = torch.rand(size, *blueprint.image_shape, device=world.device)
-    labels = torch.randint(blueprint.classes, (size,), device=world.device)
+    settings = [name, *(overrides or []), f"train.batch_size={size}"]
 
-    precision = choose_precision(recipe.train.precision, world)
-    learner = Learner(Classifier(blueprint), recipe, TOTAL_STEPS, world, precision)
-    published = PublishedStep(Classifier(blueprint).to(world.device), recipe)
-    contenders: dict[str, Callable[[int], object]] = {
-        "published, fp32": lambda step: published(step, images, labels),
-        f"ours, {precision}": lambda step: learner.step(
-            step, {0: Batch(images, labels, Randomness(step))}
-        ),
-    }
+    # A process each, as ours changes settings of the whole process. They take turns, so that both
+    # meet the same machine. The first round warms up.
+    speeds: dict[str, list[float]] = {"published": [], "ours": []}
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
+        for _ in range(rounds + 1):
+            for contender, process in zip(speeds, (first, second), strict=True):
+                seconds = process.submit(seconds_for, steps, contender, *settings).result()
+                speeds[contender].append(steps * size / seconds)
 
-    # The two take turns, so that both meet the same machine. The first round warms up.
-    speeds: dict[str, list[float]] = {label: [] for label in contenders}
-    for _ in range(rounds + 1):
-        for label, take_step in contenders.items():
-            started = time.perf_counter()
-            for step in range(steps):
-                take_step(TOTAL_STEPS // 2 + step)
-            torch.get_device_module(world.device).synchronize()
-            speeds[label].append(steps * size / (time.perf_counter() - started))
-
-    print(f"{recipe.model.name}, batch {size}, {world.device}, {torch.get_num_threads()} thread(s)")
-    baseline = statistics.median(speeds["published, fp32"][1:])
-    for label, (_, *timed) in speeds.items():
-        speed = statistics.median(timed)
-        print(f"{label:<18}{speed:10.1f} images/s {speed / baseline:6.2f}×")
+    precision, threads = choose_precision(recipe.train.precision, world), torch.get_num_threads()
+    print(f"{recipe.model.name}, batch {size}, {world.device}, {threads} thread(s)")
+    published, ours = (statistics.median(timed[1:]) for timed in speeds.values())
+    print(f"published, fp32 {published:8.1f} images/s")
+    print(f"ours, {precision}      {ours:8.1f} images/s: {ours / published:.2f}×")
 
 
 if __name__ == "__main__":

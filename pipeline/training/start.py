@@ -4,8 +4,6 @@ import logging
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-import torch
-
 from pipeline.artifacts.checkpoints import Position, load_checkpoint
 from pipeline.artifacts.files import check_folder, locked, remove_partial_files
 from pipeline.artifacts.runs import RUN_FILE, RunFolder, RunRecord
@@ -18,6 +16,7 @@ from pipeline.models.classifier import Blueprint, Classifier
 from pipeline.runtime.logs import logging_to
 from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.stopping import StopRequest
+from pipeline.runtime.tuning import tune_for_training
 from pipeline.runtime.world import World
 from pipeline.training.feed import Feed
 from pipeline.training.learner import Learner
@@ -69,7 +68,7 @@ def train(requested: Recipe, data: Path, out: Path, world: World, stop: StopRequ
         if len(set(world.gather(position.step))) > 1:
             raise InputError(f"The ranks see different checkpoints in {out}. Use a shared folder.")
 
-        torch.backends.cudnn.benchmark = True
+        tune_for_training(world.device)
         blueprint = Blueprint(
             model=recipe.model,
             classes=len(description.classes),
