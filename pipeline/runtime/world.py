@@ -1,6 +1,8 @@
 """This process's place among the ranks, and what ranks do together."""
 
+import gc
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -88,4 +90,9 @@ def joined_world() -> Iterator[World]:
 
 def _leave() -> None:
     if dist.is_initialized():
+        # A gloo thread needs the GIL to free its last tensor, and aborts the process if Python is
+        # already shutting down. Destroying the group joins the threads, unless DDP still holds it,
+        # as it does through a traceback; the pause is for that case.
+        gc.collect()
         dist.destroy_process_group()
+        time.sleep(0.5)

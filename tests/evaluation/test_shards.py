@@ -169,6 +169,7 @@ def test_deepening_attacks_only_survivors_and_keeps_the_worst_verdict(cli, train
         trained,
         "--suite=fast",
         "--images=6",
+        "--curve-images=0",
         "--threat=linf=0.06",
         "--save-adversarials",
         "--out",
