@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pipeline.config.recipe import Recipe
+from pipeline.config.values import known
 
 
 class PublishedStep:
@@ -25,13 +26,13 @@ class PublishedStep:
     def __call__(self, step: int, images: Tensor, labels: Tensor) -> None:
         model, method = self._model, self._recipe.method
         model.eval()
-        noise = (method.noise * torch.randn_like(images).sign()).requires_grad_()
+        noise = (known(method.noise) * torch.randn_like(images).sign()).requires_grad_()
         clean, noisy = model(images), model(images + noise)
         (cross_entropy(noisy, labels) + self._drift(noisy, clean)).backward()
         assert noise.grad is not None
         norm = method.threats[step % len(method.threats)]
         move = _l1_move if norm == "l1" else _linf_move
-        attacked = images + move(images, noise.detach(), noise.grad, self._recipe.threats[norm])
+        attacked = images + move(images, noise.detach(), noise.grad, self._recipe.radii[norm])
 
         model.train()
         self._optimizer.zero_grad()

@@ -28,7 +28,7 @@ TOTAL_STEPS = 100_000
 
 @functools.cache
 def make_step(contender: str, name: str, *overrides: str) -> Callable[[int], object]:
-    recipe, world = load_recipe(name, overrides), World.from_environment()
+    recipe, world = load_recipe(name, ["train.compile=false", *overrides]), World.from_environment()
     blueprint = Blueprint(model=recipe.model, classes=10, image_shape=(3, 32, 32))
     images = torch.rand(recipe.train.batch_size, *blueprint.image_shape, device=world.device)
     labels = torch.randint(blueprint.classes, (len(images),), device=world.device)

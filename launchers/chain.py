@@ -11,7 +11,7 @@ import torch
 from launchers.check import FINDINGS
 from launchers.cluster import Cluster
 from launchers.ledger import LaunchFolder, Stage
-from pipeline.artifacts.checkpoints import load_checkpoint
+from pipeline.artifacts.checkpoints import has_checkpoint, is_finished
 from pipeline.artifacts.evaluations import PLAN_FILE, EvaluationFolder
 from pipeline.artifacts.files import LAUNCH_FOLDER, check_folder, write_text
 from pipeline.artifacts.runs import RunFolder
@@ -22,9 +22,10 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.opening import open_dataset
 from pipeline.data.store import Store, require_ffcv
 from pipeline.errors import InputError
-from pipeline.evaluation.planning import open_job
+from pipeline.evaluation.pinning import find_job, start_job
+from pipeline.models.features import open_yardstick
 from pipeline.reporting.report import PAGE
-from pipeline.training.start import check_run, note_growth
+from pipeline.training.start import check_run, first_model, note_growth
 
 
 @dataclass(frozen=True)
@@ -39,27 +40,33 @@ def training_chain(
 ) -> Chain:
     """For each recipe, by the name of its folder in `out`: train, evaluate. Then one report."""
     out, data, dataset = out.resolve(), data.resolve(), _checked_data(data)
-    description, stages = dataset.description, []
+    description, stages = dataset.description, list[Stage]()
     if is_sweep := "" not in recipes:
         if RunFolder(out).exists():
             raise InputError(f"{out} holds one run. Give a sweep another --out.")
         check_folder(out, LAUNCH_FOLDER, "a sweep")
     check_radii_fit(request.threats or {}, description.image_shape)
+    if request.yardstick:
+        open_yardstick(request.yardstick)  # Fetched now: nodes may have no network.
     images = request.count_images(description.sizes["test"])
     chunks = math.ceil(images / (request.chunk_size or default_chunk_size(description.image_shape)))
     files = {}
     for name, recipe in recipes.items():
         run = RunFolder(out / name)
-        note_growth(recipe, check_run(recipe, dataset, run, cluster.train.ranks))
+        fitted = check_run(recipe, dataset, run, cluster.train.ranks).recipe
+        note_growth(recipe, fitted)
+        # A run may start from the weights of one before it.
+        sources = [stage.name for stage in stages if stage.output == recipe.model.weights]
+        first_model(fitted, description, not (sources or has_checkpoint(run.checkpoints)))
         recipe_file = LaunchFolder.inside(out).path / "recipes" / f"{name or 'recipe'}.yaml"
         files[recipe_file] = recipe.to_yaml()
-        checkpoint = load_checkpoint(run.checkpoints)
         train = Stage(
             name=f"train {name}".strip(),
             kind="train",
             title=run.path.name,
             words=[str(recipe_file), f"--data={data}", f"--out={run.path}"],
-            finished=bool(checkpoint and checkpoint[1].finished),
+            finished=is_finished(run.checkpoints),
+            needs=sources,
             data=str(data),
             data_fingerprint=description.fingerprint,
             output=str(run.path),
@@ -81,21 +88,22 @@ def training_chain(
 
 
 def evaluation_chain(request: Request, out: Path | None, cluster: Cluster) -> Chain:
-    """The plan is fixed now, so a model that changes in the queue is refused, not measured."""
-    job = open_job(request, torch.device("cpu"))
-    plan, folder = job.plan, EvaluationFolder((out or job.default_folder()).resolve())
+    """The plan is fixed now. A run's weights are kept; any other model that changes is refused."""
+    job, folder = find_job(request, out and out.resolve(), torch.device("cpu"))
+    plan = job.plan
     check_folder(folder.path, PLAN_FILE, "an evaluation")
     folder.check_accepts(plan)
     absolute = {
         "model": plan.model.source,
         "data": Path(plan.data.source),
+        "ppgd_network": plan.ppgd and plan.ppgd.source,
         "deepen": request.deepen and request.deepen.resolve(),
     }
     stage = _evaluation_stage(
         request.model_copy(update=absolute), folder, plan.chunks, plan.data.fingerprint, cluster
     )
     return Chain(
-        folder.path, [stage, _report_stage(folder.path, [stage])], lambda: folder.adopt(plan)
+        folder.path, [stage, _report_stage(folder.path, [stage])], lambda: start_job(job, folder)
     )
 
 

@@ -13,7 +13,9 @@ from pipeline.artifacts.files import write_text
 from pipeline.artifacts.metrics import read_metrics
 from pipeline.artifacts.runs import RunFolder
 from pipeline.config.loading import load_recipe
-from pipeline.data.store import Store, write_store
+from pipeline.data.order import SampleOrder
+from pipeline.data.store import Store
+from pipeline.data.writing import Contents, write_store
 from pipeline.errors import PipelineError
 from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.stopping import StopRequest, stop_requests
@@ -102,10 +104,10 @@ def _shared_folder(world: World, out: Path) -> str:
 def _ffcv(world: World, folder: Path) -> str:
     from pipeline.data.digits import read_digits  # scikit-learn is slow to import.
 
-    digits, order = read_digits(), np.arange(64)[None]
-    world.on_main(lambda: write_store(digits, folder))
-    ((images, _),) = Store(folder).training_batches(order, world.device)
-    ((expected, _),) = digits.training_batches(order, world.device)
+    digits, order = read_digits(), SampleOrder(0, 64, 64)
+    world.on_main(lambda: write_store(Contents.of(digits), folder))
+    ((images, _),) = order.batches(Store(folder), range(1), slice(None), world.device)
+    ((expected, _),) = order.batches(digits, range(1), slice(None), world.device)
     if world.any(not torch.equal(images, expected)):
         raise PipelineError("FFCV delivered other pixels than were stored.")
     return f"every rank got the right batch on its {images.device.type}"

@@ -9,7 +9,6 @@ if __name__ == "__main__":
 import argparse
 import logging
 import os
-import re
 import socket
 import sys
 import time
@@ -21,12 +20,10 @@ from typing import Any
 from launchers.ledger import Ending, LaunchFolder
 from launchers.staging import copy_to_node
 from pipeline.cli import app
-from pipeline.errors import PipelineError, Stopped
+from pipeline.errors import LostContact, PipelineError, Stopped
 from pipeline.runtime.logs import log_to_console
 
 log = logging.getLogger("pipeline.job")
-
-_LOST_CONTACT = re.compile(r"gloo|NCCL|Connection (closed|reset)|Dist\w+Error")
 
 
 def main() -> int:
@@ -58,11 +55,12 @@ def main() -> int:
         return end("stopped", str(stop), 0 if rank else stop.exit_status)
     except (PipelineError, OSError) as error:
         print(f"Error: {error}")
-        return end("failed", str(error), getattr(error, "exit_status", 1))
+        outcome = "lost contact" if isinstance(error, LostContact) else "failed"
+        return end(outcome, str(error), getattr(error, "exit_status", 1))
     except Exception as error:
         traceback.print_exc()
         cause = traceback.format_exception_only(error)[0].splitlines()[0]
-        return end("lost contact" if _LOST_CONTACT.search(cause) else "failed", cause, 1)
+        return end("failed", cause, 1)
     return end("done", "", 0)
 
 

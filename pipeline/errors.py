@@ -17,3 +17,7 @@ class Stopped(PipelineError):
     """The job stopped on request, and the same command continues it."""
 
     exit_status = 75
+
+
+class LostContact(PipelineError):
+    """Another rank died, hangs or cannot be reached. The cause is with that rank."""

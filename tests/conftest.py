@@ -10,12 +10,37 @@ from hypothesis import settings
 from pipeline.cli import main
 from pipeline.data.digits import read_digits
 from pipeline.data.prepare import prepare_cifar10
+from pipeline.errors import InputError
+from pipeline.models.features import open_yardstick
 from tests.support import BATCH_NAMES, train_here
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 # As in the processes that the tests start, so that results compare bit for bit.
 torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Ours is kept apart from the user's. Downloaded models stay where they are."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("HF_HOME", str(usual / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def photographs(outside_data):
+    return outside_data / "imagenet-sample"
+
+
+@pytest.fixture(scope="session")
+def pretrained_name():
+    name = "timm:resnet18.a1_in1k"
+    try:
+        open_yardstick(name)
+    except InputError as error:
+        pytest.skip(str(error))
+    return name
 
 
 @pytest.fixture(scope="session")

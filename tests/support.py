@@ -12,12 +12,14 @@ import psutil
 import torch
 from torch import nn
 
+from pipeline.artifacts.metrics import read_metrics
 from pipeline.config.loading import load_recipe
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.torchrun import torchrun_command
 from pipeline.runtime.world import World
 from pipeline.training.start import train
 
+CPU = torch.device("cpu")
 BATCH_NAMES = [f"data_batch_{number}" for number in range(1, 6)] + ["test_batch"]
 # Two slots, eight steps an epoch.
 TINY = [
@@ -84,10 +86,38 @@ def wait_for(condition, seconds=120):
     return found
 
 
-def train_here(data, out, *overrides, stop=None):
-    recipe = load_recipe("cifar10-small", [*TINY, *overrides])
+def train_here(data, out, *overrides, stop=None, recipe="cifar10-small"):
+    recipe = load_recipe(recipe, [*TINY, *overrides])
     train(recipe, data, out, World(), stop or StopRequest())
     return out
+
+
+class StopAfter(StopRequest):
+    """Asks to stop once it has been looked at so many times."""
+
+    def __init__(self, looks):
+        self.looks = looks
+
+    @property
+    def is_set(self):
+        self.looks -= 1
+        return self.looks < 0
+
+
+def words(data, out, *overrides):
+    return "train", "cifar10-small", "--data", data, "--out", out, *TINY, *overrides
+
+
+def same_files(first, second):
+    for path in (first / "checkpoints").iterdir():
+        if not path.name.startswith("step-") or path == max(path.parent.iterdir()):
+            assert path.read_bytes() == (second / "checkpoints" / path.name).read_bytes(), path.name
+    timeless = dict.fromkeys(["images_per_second", "data_wait"])
+    lines = [
+        [line | timeless for line in read_metrics(each / "metrics.jsonl")]
+        for each in (first, second)
+    ]
+    assert lines[0] == lines[1]
 
 
 def contents(folder):
@@ -120,3 +150,26 @@ class Wrapped(nn.Module):
 
 def quantise(images):
     return (images * 255).round() / 255
+
+
+def perceptual_distance(model, first, second):
+    """By `small`'s features, written out from the definition and with no hooks."""
+
+    def maps(images):
+        features = (images - model.mean) / model.std
+        for place, layer in enumerate(model.network[:9]):
+            features = layer(features)
+            if place in (3, 7, 8):
+                yield features
+
+    return distance_between(maps(first), maps(second))
+
+
+def distance_between(first, second):
+    total = 0
+    for pair in zip(first, second, strict=True):
+        before, after = (
+            each / (each.square().sum(1, keepdim=True).sqrt() + 1e-10) for each in pair
+        )
+        total += (before - after).square().sum((1, 2, 3)) / (before.shape[2] * before.shape[3])
+    return total.detach().sqrt()

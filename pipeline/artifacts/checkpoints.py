@@ -4,10 +4,11 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
+from pydantic import Field
 from torch import Tensor
 
 from pipeline.artifacts.files import Record
-from pipeline.artifacts.tensors import read_tensors, write_tensors
+from pipeline.artifacts.tensors import read_header, read_tensors, write_tensors
 from pipeline.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,8 @@ class Position(Record):
     validated_step: int = 0
     best_union: float | None = None
     finished: bool = False
+    log_weights: dict[str, float] = Field(default_factory=dict)  # for the choice of threat
+    collapse: str | None = None  # what the last validation found, if it found one
 
 
 def save_checkpoint(folder: Path, state: Mapping[str, Tensor], position: Position) -> None:
@@ -29,6 +32,15 @@ def save_checkpoint(folder: Path, state: Mapping[str, Tensor], position: Positio
     write_tensors(path, state, position)
     for old in [other for other in _newest_first(folder) if other <= path][KEPT:]:
         old.unlink()
+
+
+def has_checkpoint(folder: Path) -> bool:
+    return bool(_newest_first(folder))
+
+
+def is_finished(folder: Path) -> bool:
+    positions = (read_header(path, Position) for path in _newest_first(folder)[:1])
+    return any(position and position.finished for position in positions)
 
 
 def load_checkpoint(folder: Path) -> tuple[dict[str, Tensor], Position] | None:

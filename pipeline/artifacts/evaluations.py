@@ -5,13 +5,13 @@ import hashlib
 import json
 import math
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pipeline.artifacts.files import Record, claim_folder, locked, replacing
 from pipeline.config.documents import differences
@@ -34,6 +34,8 @@ class ModelInfo(BaseModel):
     step: int | None = None
     total_steps: int | None = None
     recipe: Recipe | None = None
+    collapse: str | None = None
+    classes: list[str] | None = Field(default=None, exclude=True)
 
 
 class DataInfo(BaseModel):
@@ -51,6 +53,19 @@ class Base(BaseModel):
     suite: str
 
 
+class Perceptual(BaseModel, frozen=True):
+    """PPGD's settings."""
+
+    network: str  # as users know it
+    source: str
+    weights_sha256: str | None  # None where the model measures with its own features
+    bound: float
+    steps: int
+
+    def identity(self) -> str:
+        return f"bound {self.bound:g} by {(self.weights_sha256 or 'self')[:16]}"
+
+
 class Plan(Record):
     model: ModelInfo
     data: DataInfo
@@ -63,11 +78,17 @@ class Plan(Record):
     curve_images: int
     save_adversarials: bool = False
     deepens: Base | None = None
+    ppgd: Perceptual | None = None
     first_logits: list[float]  # to notice a model that changed where no hash sees it
 
     @property
     def chunks(self) -> int:
         return math.ceil(self.images / self.chunk_size)
+
+    @property
+    def attacks(self) -> list[str]:
+        """The columns of verdicts. Only those in `radii` count for the union."""
+        return [*self.radii, *(["ppgd"] if self.ppgd else [])]
 
     @property
     def suite_name(self) -> str:
@@ -78,7 +99,8 @@ class Plan(Record):
 
     def identity(self) -> dict[str, Any]:
         """All that decides the verdicts. Names and paths may change."""
-        settings = self.model_dump(exclude={"model", "data", "deepens", "first_logits"})
+        settings = self.model_dump(exclude={"model", "data", "deepens", "ppgd", "first_logits"})
+        settings |= {"ppgd": self.ppgd.identity()} if self.ppgd else {}
         return settings | {
             "weights": self.model.weights_sha256[:16],
             "model definition": (self.model.definition_sha256 or "built in")[:16],
@@ -131,6 +153,10 @@ class Curve(BaseModel):
     accuracy: dict[str, list[float]]
 
 
+class PerceptualResult(Perceptual, frozen=True):
+    accuracy: float
+
+
 class Results(Record):
     images: int
     clean: float
@@ -147,6 +173,7 @@ class Results(Record):
     data: DataInfo
     versions: dict[str, str]
     curve: Curve | None
+    ppgd: PerceptualResult | None = None
 
 
 @dataclass(frozen=True)
@@ -168,6 +195,11 @@ class EvaluationFolder:
     @property
     def samples_file(self) -> Path:
         return self.path / "samples.npz"
+
+    @property
+    def weights_file(self) -> Path:
+        """A copy of the weights of a run that is still training, until the evaluation is done."""
+        return self.path / "weights.safetensors"
 
     def chunk_file(self, index: int) -> Path:
         return self.chunks / f"{index:05d}.npz"
@@ -192,13 +224,14 @@ class EvaluationFolder:
                 "Continue it with its own settings, or use another --out."
             )
 
-    def adopt(self, plan: Plan) -> None:
+    def adopt(self, plan: Plan, on_start: Callable[[], None] = lambda: None) -> None:
         """Start the plan here, or join it."""
         claim_folder(self.path, PLAN_FILE, "an evaluation")
         with locked(self.path, patience=600):
             self.check_accepts(plan)
             if not (self.path / PLAN_FILE).exists():
                 plan.write(self.path / PLAN_FILE)
+                on_start()
             self.chunks.mkdir(exist_ok=True)
 
     def missing(self, indices: Iterable[int]) -> list[int]:

@@ -48,6 +48,12 @@ def remove_partial_files(folder: Path, name: str = "*") -> None:
         path.unlink(missing_ok=True)
 
 
+def cache_folder(name: str) -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ncat-pipeline", name)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

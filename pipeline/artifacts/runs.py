@@ -18,6 +18,7 @@ class RunRecord(Record):
     data_path: str
     data_name: str
     data_fingerprint: str
+    extra_fingerprint: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ class RunFolder:
             )
         return RunRecord.read(self.path / RUN_FILE)
 
-    def settle_recipe(self, requested: Recipe, data_fingerprint: str, ranks: int) -> Recipe:
+    def settle_recipe(
+        self, requested: Recipe, fingerprints: tuple[str, str | None], ranks: int
+    ) -> Recipe:
         """The recipe to run here: fitted to the ranks if the run is new, else as it was saved."""
         if not self.exists():
             return fit_to_ranks(requested, ranks)
@@ -64,7 +67,12 @@ class RunFolder:
                 f"{self.path} holds a run with other settings: {'; '.join(changes)}. "
                 "Resume it with its own settings, or start anew with another --out."
             )
-        if data_fingerprint != saved.data_fingerprint:
+        if fingerprints[1] != saved.extra_fingerprint:
+            raise InputError(
+                f"{self.path} was trained with other extra images ({saved.recipe.data.extra}). "
+                "Resume it with those, or start anew with another --out."
+            )
+        if fingerprints[0] != saved.data_fingerprint:
             raise InputError(
                 f"{self.path} was trained on other data ({saved.data_name} at {saved.data_path}). "
                 "Resume it with that --data, or start anew with another --out."

@@ -48,6 +48,15 @@ def read_tensors(path: Path, header: type[R]) -> tuple[dict[str, Tensor], R]:
     return tensors, header.parse(text, path)
 
 
+def read_header(path: Path, header: type[R]) -> R | None:
+    """Without reading the tensors, or checking them. None if the file is gone or damaged."""
+    try:
+        with safe_open(path, "pt") as file:
+            return header.parse((file.metadata() or {}).get(_KEY, "").partition(" ")[2], path)
+    except (SafetensorError, OSError, InputError):
+        return None
+
+
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pipeline.attacks.gradient import dot, per_image
 from pipeline.attacks.search import Climbs, Move
 from pipeline.runtime.randomness import Randomness
 from pipeline.threats import Threat
@@ -31,9 +32,9 @@ class FrankWolfe:
     def move(self, climbs: Climbs, margins: Tensor, gradient: Tensor) -> Move:
         towards = self.threat.steepest(climbs.clean, gradient) - climbs.point
         # The duality gap: all that the margin could still gain if the model were linear.
-        gap = _dot(gradient, towards)
+        gap = dot(gradient, towards)
         hopeful = margins + self.slack * gap >= 0
-        point = climbs.point + _per_image(2 / (climbs.steps + 2)) * towards
+        point = climbs.point + per_image(2 / (climbs.steps + 2)) * towards
         promise = margins.where(hopeful, margins + gap)
         return Move(point.clamp(0, 1), hopeful, promise)
 
@@ -70,16 +71,8 @@ class Annealed:
         scale = 1 + (self.first_scale - 1) * (1 - climbs.steps / self.shrinking_steps).clamp(min=0)
         # Along the gradient, as far as takes it `stride` of the way along the steepest step.
         steepest = self.threat.steepest(climbs.clean, gradient) - climbs.clean
-        length = (stride * _dot(steepest, steepest) / _dot(gradient, steepest)).nan_to_num(0, 0, 0)
-        point = climbs.point + _per_image(length) * gradient
+        length = (stride * dot(steepest, steepest) / dot(gradient, steepest)).nan_to_num(0, 0, 0)
+        point = climbs.point + per_image(length) * gradient
         point = self.threat.project(climbs.clean, point, scale[:, None])
-        gap = _dot(gradient, climbs.clean + steepest - climbs.point)
+        gap = dot(gradient, climbs.clean + steepest - climbs.point)
         return Move(point, margins + self.slack * gap >= 0, margins)
-
-
-def _dot(first: Tensor, second: Tensor) -> Tensor:
-    return (first * second).flatten(1).sum(1)
-
-
-def _per_image(values: Tensor) -> Tensor:
-    return values.view(-1, 1, 1, 1)

@@ -1,9 +1,11 @@
 """What attacks share: their form, gradients by the input, and margins."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from pipeline.threats import Threat
 
@@ -12,15 +14,53 @@ Model = Callable[[Tensor], Tensor]
 Attack = Callable[[Model, Tensor, Tensor, Threat, int, int], Tensor]
 
 
+class Watched(ABC):
+    """A model that is shown each gradient that an attack takes through it."""
+
+    @abstractmethod
+    def see(self, gradient: Tensor) -> None: ...
+
+
 def input_gradient(
     model: Model, images: Tensor, objective: Callable[[Tensor], Tensor]
 ) -> tuple[Tensor, Tensor]:
     """The logits, and the gradient of `objective(logits)`, summed, by the images."""
-    images = images.detach().requires_grad_()
-    with torch.enable_grad():
-        logits = model(images)
-        (gradient,) = torch.autograd.grad(objective(logits).sum(), images)
-    return logits.detach(), gradient.contiguous()
+
+    def total(points: Tensor) -> tuple[Tensor, Tensor]:
+        logits = model(points)
+        return objective(logits).sum(), logits
+
+    if torch.compiler.is_compiling():
+        # The compiler traces this form only, and not every outside model supports it.
+        gradient, logits = torch.func.grad(total, has_aux=True)(images.detach())
+    else:
+        images = images.detach().requires_grad_()
+        with torch.enable_grad():
+            value, logits = total(images)
+            (gradient,) = torch.autograd.grad(value, images)
+    if isinstance(model, Watched):
+        model.see(gradient)
+    return logits.detach(), gradient.detach().contiguous()
+
+
+def losses_for(labels: Tensor) -> Callable[[Tensor], Tensor]:
+    """From logits to each image's cross-entropy."""
+    return lambda logits: cross_entropy(logits, labels, reduction="none")
+
+
+def per_image(values: Tensor) -> Tensor:
+    """One value an image, shaped to combine with images."""
+    return values.view(-1, 1, 1, 1)
+
+
+def dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).flatten(1).sum(1)
+
+
+def worst_of(candidates: Sequence[Tensor], losses: Sequence[Tensor]) -> Tensor:
+    """For each image, the candidate with the highest loss."""
+    choice = torch.stack(list(losses)).argmax(0)
+    return torch.stack(list(candidates))[choice, torch.arange(len(choice), device=choice.device)]
 
 
 def margin(logits: Tensor, labels: Tensor, targets: Tensor | None = None) -> Tensor:

@@ -11,7 +11,7 @@ from pipeline.threats import Threat
 
 
 def nuclear_objective(
-    labels: Tensor, reference: Tensor, weight: float, group_size: int
+    labels: Tensor, reference: Tensor, weight: float | Tensor, group_size: int
 ) -> Callable[[Tensor], Tensor]:
     """Equation 3: cross-entropy, plus how far the logits have moved from `reference`."""
 

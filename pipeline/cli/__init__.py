@@ -2,6 +2,7 @@
 
 from pipeline.cli import (
     aggregate,
+    bench,
     demo,
     evaluate,
     export,
@@ -26,6 +27,7 @@ app = make_app(
     shifted.shifted,
     report.report,
     export.export,
+    bench.bench,
 )
 
 

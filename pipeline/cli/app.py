@@ -1,5 +1,6 @@
 """What all commands share: paths, messages and exit statuses."""
 
+import errno
 import os
 import sys
 import time
@@ -11,6 +12,8 @@ import typer
 
 from pipeline.errors import PipelineError, Stopped
 from pipeline.runtime.logs import log_to_console
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def path_option(metavar: str, help: str, *names: str) -> Any:
@@ -51,9 +54,10 @@ def run_app(app: typer.Typer, name: str) -> None:
     except PipelineError as error:
         _fail(str(error), error.exit_status)
     except OSError as error:
-        if error.filename is None:
+        # A failed write does not know its file's name.
+        if error.filename is None and error.errno not in _NO_ROOM:
             raise
-        _fail(f"Cannot use {error.filename}: {error.strerror}.", 1)
+        _fail(f"Cannot use {error.filename or 'the output folder'}: {error.strerror}.", 1)
 
 
 def _fail(message: str, status: int) -> None:

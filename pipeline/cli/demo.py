@@ -20,13 +20,14 @@ def demo(
     """Run the whole pipeline on handwritten digits, and set plain training beside NCAT."""
     from pipeline.artifacts.files import claim_folder
     from pipeline.data.digits import read_digits
-    from pipeline.data.store import require_ffcv, write_store
+    from pipeline.data.store import require_ffcv
+    from pipeline.data.writing import Contents, write_store
 
     require_ffcv()
     data, runs = out / "digits", [out / "plain", out / "ncat"]
     claim_folder(out, data.name, "the demo's folder")
     print(f"== Preparing scikit-learn's digits in {data}", flush=True)
-    write_store(read_digits(), data)
+    write_store(Contents.of(read_digits()), data)
     for run in runs:
         print(f"\n== Training {run.name} on two ranks", flush=True)
         _train_on_two_ranks(data, run)

@@ -5,6 +5,7 @@ import typer
 
 from pipeline.cli import options
 from pipeline.cli.aggregate import aggregate
+from pipeline.runtime.faults import out_of_memory_explained
 from pipeline.runtime.stopping import stop_requests
 
 log = logging.getLogger(__name__)
@@ -18,6 +19,9 @@ def evaluate(
     suite: options.Suite = "standard",
     images: options.Images = None,
     threats: options.Threats = None,
+    ppgd: options.Ppgd = False,
+    ppgd_network: options.PpgdNetwork = None,
+    ppgd_bound: options.PpgdBound = None,
     weights: options.Weights = None,
     shard: Annotated[
         str, typer.Option(metavar="I/N", help="Do one share, counted from 0.")
@@ -34,16 +38,17 @@ def evaluate(
 
     share = parse_shard(shard)
     request = options.make_request(locals())
-    with stop_requests() as stop:
-        from pipeline.artifacts.evaluations import EvaluationFolder
-        from pipeline.evaluation.planning import open_job
+    with (
+        stop_requests() as stop,
+        out_of_memory_explained("Use another --out and a smaller --batch-size."),
+    ):
+        from pipeline.evaluation.pinning import join_job
         from pipeline.evaluation.worker import run_shard
         from pipeline.runtime.world import World
 
         world = World.from_environment()
-        job = open_job(request, world.device)
-        folder, plan = EvaluationFolder(out or job.default_folder()), job.plan
-        folder.adopt(plan)
+        job, folder = join_job(request, out, world.device)
+        plan = job.plan
         if world.is_main:
             log.info(
                 f"Evaluating {plan.model.name} with the {plan.suite_name} suite in {folder.path}."

@@ -25,8 +25,9 @@ OutsideModel = Annotated[
     str | None,
     typer.Option(
         "--model",
-        metavar="FILE.py:FACTORY",
-        help="In place of RUN: a function that returns a module from [0, 1] images to logits.",
+        metavar="MODEL",
+        help="In place of RUN: timm:NAME, torchvision:NAME, or FILE.py:FACTORY, a function that "
+        "returns a module from [0, 1] images to logits.",
     ),
 ]
 Weights = Annotated[
@@ -54,7 +55,7 @@ Suite = Annotated[
 ]
 Seed = Annotated[int, typer.Option(metavar="N", help="The attacks' seed.")]
 ChunkSize = Annotated[
-    int | None, typer.Option(metavar="N", help="Images in a chunk. Default: 250.")
+    int | None, typer.Option(metavar="N", help="Images in a chunk. Default: 250, or 50 if large.")
 ]
 BatchSize = Annotated[
     int | None, typer.Option(metavar="N", help="Images in a pass. Default: a whole chunk.")
@@ -68,6 +69,18 @@ SaveAdversarials = Annotated[
 Deepen = Annotated[
     Path | None, path_option("EVAL", "Attack only the survivors of this finished evaluation.")
 ]
+Ppgd = Annotated[
+    bool, typer.Option("--ppgd", help="Add the perceptual attack, as a column outside the union.")
+]
+PpgdNetwork = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NETWORK",
+        help="What measures its distance: alexnet (default), a file of AlexNet's weights, "
+        "timm:NAME, or self.",
+    ),
+]
+PpgdBound = Annotated[str | None, typer.Option(metavar="X", help="Its bound. Default: 0.5.")]
 JsonOut = Annotated[Path | None, path_option("FILE.json", "Also write the figures here.", "--out")]
 
 
@@ -75,6 +88,7 @@ def make_request(arguments: Mapping[str, Any]) -> "Request":
     """From those of a command's arguments that describe an evaluation."""
     from pipeline.config.documents import check
     from pipeline.config.evaluation import Request, parse_threats
+    from pipeline.config.names import anchored
 
     settings = {key: value for key, value in arguments.items() if key in Request.model_fields}
     if run := arguments.get("run"):
@@ -82,4 +96,6 @@ def make_request(arguments: Mapping[str, Any]) -> "Request":
             raise InputError(f"Both {run} and --model {settings['model']} name a model. Give one.")
         settings["model"] = str(run)
     settings["threats"] = parse_threats(settings.get("threats") or [])
+    if network := settings.get("ppgd_network"):
+        settings["ppgd_network"] = anchored(network, Path())
     return check(Request, settings, "Options")

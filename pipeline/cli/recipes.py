@@ -16,4 +16,4 @@ def recipes(
         print(recipe_in_full(name, overrides or []), end="")
         return
     for shipped, summary in recipe_summaries().items():
-        print(f"{shipped:<20}{summary}")
+        print(f"{shipped:<22}{summary}")

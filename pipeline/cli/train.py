@@ -3,6 +3,7 @@ from typing import Annotated
 
 from pipeline.cli import options
 from pipeline.cli.app import path_option
+from pipeline.runtime.faults import out_of_memory_explained
 from pipeline.runtime.stopping import stop_requests
 
 
@@ -20,5 +21,5 @@ def train(
         from pipeline.runtime.world import joined_world
         from pipeline.training import start
 
-        with joined_world() as world:
+        with joined_world() as world, out_of_memory_explained(start.smaller_slots(settings)):
             start.train(settings, data, out, world, stop)

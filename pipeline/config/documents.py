@@ -1,6 +1,7 @@
 """YAML as people type it: files and `key=value` overrides, checked against a typed model."""
 
 import itertools
+import json
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -39,21 +40,28 @@ def find_document(name: str, shipped: Mapping[str, Path], kind: str, folder: Pat
     return path.resolve()
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_text(path: Path, limit: int) -> str:
+    """A file that someone typed: UTF-8, or the UTF-16 that Windows marks as such."""
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            content = file.read(limit + 1)
+        if len(content) > limit:
+            raise InputError(f"{path} is over {limit:,} bytes, the limit for such a file.")
+        return content.decode(json.detect_encoding(content))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a settings file.")
-    document = parse_yaml(content, str(path))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    document = parse_yaml(read_text(path, MAX_BYTES), str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} holds no settings. Write one `key: value` a line.")
     return document
 
 
-def parse_yaml(content: bytes | str, source: str) -> Any:
+def parse_yaml(content: str, source: str) -> Any:
     """Lists, mappings, strings and None. The typed model, not YAML, says what is a number.
 
     YAML's own guesses would make `1:30:00` the number 5400, `010` eight and `5e-4` a string.
@@ -139,8 +147,8 @@ def check(model: type[S], document: Mapping[str, Any], source: str) -> S:
         raise InputError(f"{source}: {_explain(model, first)}") from None
 
 
-def suggest(word: str, choices: list[str]) -> str:
-    nearest = get_close_matches(word, choices, n=1)
+def suggest(word: str, choices: list[str], listed: bool = True) -> str:
+    nearest = get_close_matches(word, choices, n=1, cutoff=0.6 if listed else 0)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(choices)}."
 
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from pipeline.config.catalog import SUITES
 from pipeline.config.documents import Section
-from pipeline.config.values import Count, Radii, one_of, parse_radii
+from pipeline.config.values import Count, Number, Radii, one_of, parse_radii
 from pipeline.errors import InputError
 
 Weights = Literal["best", "last", "raw"]
@@ -28,6 +28,14 @@ class Request(Section):
     curve_images: Annotated[int, Field(ge=0)] | None = None
     save_adversarials: bool = False
     deepen: Path | None = None
+    ppgd: bool = False  # Either of the next two implies it.
+    ppgd_network: str | None = None
+    ppgd_bound: Annotated[Number, Field(gt=0)] | None = None
+
+    @property
+    def yardstick(self) -> str | None:
+        """What measures PPGD's distance, if PPGD is asked for."""
+        return self.ppgd_network or ("alexnet" if self.ppgd or self.ppgd_bound else None)
 
     def count_images(self, available: int) -> int:
         if (self.images or 0) > available:
@@ -49,6 +57,8 @@ def parse_threats(options: Iterable[str]) -> dict[str, float] | None:
         try:
             if not equals:
                 raise InputError("it should be NORM=RADIUS, as in linf=8/255.")
+            if name.strip().lower() == "ppgd":
+                raise InputError(f"PPGD is not a norm. Use --ppgd-bound {radius}.")
             given = parse_radii({name: radius})
             if given.keys() & radii.keys():
                 raise InputError("that norm has a radius already. An evaluation has one for each.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from pipeline.config.documents import flatten, parse_override
+from pipeline.config.documents import flatten
 from pipeline.config.loading import load_recipe, recipe_layers, shipped_recipes
 from pipeline.config.values import format_radius, parse_number
 
@@ -25,10 +25,11 @@ def recipe_in_full(name: str, overrides: Sequence[str]) -> str:
     settings = load_recipe(name, overrides).in_full()
     notes: dict[str, str] = {}
     shipped = [path.resolve() for path in shipped_recipes().values()]
-    for path, layer in recipe_layers(name):
-        notes |= _comments(path) if path in shipped else dict.fromkeys(flatten(layer), path.name)
-    for override in overrides:
-        notes |= dict.fromkeys(flatten(parse_override(override)), "override")
+    for source, layer in recipe_layers(name, overrides):
+        if source in shipped:
+            notes |= _comments(Path(source))
+        else:
+            notes |= dict.fromkeys(flatten(layer), Path(source).name)
     return "".join(_lines(settings, notes, ""))
 
 

@@ -1,13 +1,29 @@
-"""The typed recipe. Values live in the YAML files, where each says where it comes from."""
+"""The typed recipe. Values live in the YAML files, where each says where it comes from.
 
+A default here is only what a stored recipe means by leaving the key out.
+"""
+
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pipeline.config.catalog import METHODS, MODELS, NORMS
+from pipeline.config.catalog import ACTIVATIONS, METHODS, NORMS, WITHOUT_NORMS, Cost
 from pipeline.config.documents import Section
-from pipeline.config.values import Count, Norms, Number, Radii, Share, below_one, one_of
+from pipeline.config.names import architecture
+from pipeline.config.values import (
+    Count,
+    Norms,
+    Number,
+    PixelSizeOrAuto,
+    RadiiOrAuto,
+    Share,
+    known,
+    one_of,
+)
+
+PATH_KEYS = (("model", "name"), ("model", "weights"), ("data", "extra"), ("method", "distance"))
 
 Precision = Literal["bf16", "fp16", "fp32"]
 Positive = Annotated[Number, Field(gt=0)]
@@ -19,7 +35,9 @@ def _lower(value: Any) -> str:
 
 
 class ModelSettings(Section):
-    name: Annotated[str, one_of(MODELS)]
+    name: Annotated[str, AfterValidator(architecture)]
+    activation: Annotated[str, AfterValidator(_lower), one_of(ACTIVATIONS)] | None = None
+    weights: str | None = None
     mean: tuple[Number, Number, Number]
     std: tuple[Positive, Positive, Positive]
 
@@ -28,35 +46,64 @@ class DataSettings(Section):
     train_images: Count | None
     validation_images: Annotated[int, Field(ge=0)] | None
     crop_padding: Annotated[int, Field(ge=0, le=128)]
+    crop_area: Annotated[Number, Field(gt=0, le=1)] = 0.08
     flip: bool
+    extra: str | None = None
+    extra_share: Annotated[Number, Field(gt=0, le=1)] = 0.7
 
 
 class MethodSettings(Section):
-    name: Annotated[str, one_of(METHODS)]
+    name: Annotated[str, AfterValidator(_lower), one_of(METHODS)]
     threats: Norms
+    choice: Literal["alternate", "random", "weighted"] = "alternate"
+    choice_rate: Positive = 1
     period: Count
     switch_together: bool
     radius_ramp: Share
     weight: NonNegative
     weight_ramp: Share
-    noise: Annotated[NonNegative, AfterValidator(below_one)]
+    noise: PixelSizeOrAuto
     group_size: Count
+    label_smoothing: Share = 0
+    random_start: bool = True
+    steps: Annotated[Count, Field(le=1000)] = 10
+    l1_steps: Annotated[Count, Field(le=1000)] | None = None
+    distance: str = "self"
+    bound: Positive = 0.5
+
+    @property
+    def norms(self) -> list[str]:
+        """Those trained against, each once."""
+        return [] if self.name in WITHOUT_NORMS else list(dict.fromkeys(self.threats))
+
+    @property
+    def cost(self) -> Cost:
+        return METHODS[self.name].cost(self)
+
+    def steps_for(self, norm: str) -> int:
+        return (self.l1_steps if norm == "l1" else None) or self.steps
 
 
 class TrainSettings(Section):
     epochs: Count
+    steps: Count | None = None
     batch_size: Annotated[int, Field(ge=2)]
     micro_batch: Annotated[int, Field(ge=2)]
+    optimizer: Annotated[Literal["sgd", "muon"], BeforeValidator(_lower)] = "sgd"
     learning_rate: Positive
+    muon_rate: Positive = 0.01
+    muon_decay: NonNegative = 0.05
     warmup: Share
     momentum: Annotated[Number, Field(ge=0, lt=1)]
     weight_decay: NonNegative
     ema_horizon: Share
     precision: Annotated[Literal["auto", Precision], BeforeValidator(_lower)]
-    compile: Annotated[Literal["auto", "true", "false"], BeforeValidator(_lower)]
+    compile: Annotated[Literal["auto", "true", "false", "graphs"], BeforeValidator(_lower)]
     validate_every: Count
+    on_collapse: Literal["stop", "continue"] = "stop"
     checkpoint_every: Count
     log_every: Count
+    profile_at: Count | None = None
 
     @property
     def slot_size(self) -> int:
@@ -71,7 +118,7 @@ class Recipe(Section):
     seed: Annotated[int, Field(ge=0)]
     model: ModelSettings
     data: DataSettings
-    threats: Radii
+    threats: RadiiOrAuto
     method: MethodSettings
     train: TrainSettings
 
@@ -88,12 +135,27 @@ class Recipe(Section):
                 f"a slot of {slot} images (train.micro_batch) is not a whole number of groups of "
                 f"method.group_size={group}. Use {_multiples_around(slot, group)}."
             )
-        for norm in self.method.threats:
+        if self.method.name == "eat" and self.model.weights is None:
+            raise ValueError("eat fine-tunes a robust model. Name one, as in model.weights=RUN.")
+        if self.data.extra and not self.extra_per_slot:
+            raise ValueError(
+                f"data.extra_share={self.data.extra_share:g} gives no image to a slot of {slot}. "
+                "Raise it, or train.micro_batch."
+            )
+        for norm in self.method.norms:
             if norm not in self.threats:
                 raise ValueError(
                     f"method.threats has {norm}, which has no radius. Set threats.{norm}."
                 )
         return self
+
+    @property
+    def radii(self) -> dict[str, float]:
+        return {norm: known(radius) for norm, radius in self.threats.items()}
+
+    @property
+    def extra_per_slot(self) -> int:
+        return round(self.data.extra_share * self.train.slot_size) if self.data.extra else 0
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.in_full(), sort_keys=False)
@@ -104,8 +166,12 @@ class Recipe(Section):
 
     def identity(self) -> dict[str, Any]:
         """All that decides the result. The other keys may change when a run resumes."""
-        free = {"compile", "checkpoint_every", "log_every"}
-        return self.model_dump(mode="json", exclude={"train": free})
+        free = {"compile", "checkpoint_every", "log_every", "on_collapse", "profile_at"}
+        settings = self.model_dump(mode="json", exclude={"train": free})
+        # A run may move to a machine that has its files elsewhere.
+        for section, key in PATH_KEYS:
+            settings[section][key] = settings[section][key] and Path(settings[section][key]).name
+        return settings
 
 
 def _multiples_around(value: int, unit: int) -> str:

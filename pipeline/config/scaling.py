@@ -1,9 +1,33 @@
-"""Fitting a recipe's slots to the number of ranks."""
+"""Fitting a recipe to the size of its images, and its slots to the number of ranks."""
 
 import math
+from collections.abc import Sequence
 
 from pipeline.config.recipe import Recipe
 from pipeline.errors import InputError
+
+# The paper's radii for images of 32 and of 224 pixels.
+_PAPER_RADII = {"linf": (8 / 255, 4 / 255), "l2": (0.5, 1200 / 255), "l1": (12, 255)}
+# Up to this side, images are kept as they are and networks begin at full resolution.
+SMALL_SIDE = 64
+
+
+def radii_for(image_shape: Sequence[int]) -> dict[str, float]:
+    """For each norm, the power of the image's side that passes through the paper's two radii."""
+    place = math.log(math.sqrt(image_shape[1] * image_shape[2]) / 32, 224 / 32)
+    return {norm: low ** (1 - place) * high**place for norm, (low, high) in _PAPER_RADII.items()}
+
+
+def fit_to_images(recipe: Recipe, image_shape: Sequence[int]) -> Recipe:
+    """With a value for each `auto` that follows the size of the images."""
+    usual, model, method = radii_for(image_shape), recipe.model, recipe.method
+    radii = {norm: usual[norm] if size == "auto" else size for norm, size in recipe.threats.items()}
+    if model.name == "auto":
+        name = "resnet18" if max(image_shape[1:]) <= SMALL_SIDE else "torchvision:resnet18"
+        model = model.model_copy(update={"name": name})
+    if method.noise == "auto":
+        method = method.model_copy(update={"noise": (usual | radii)["linf"] / 2})
+    return recipe.model_copy(update={"threats": radii, "model": model, "method": method})
 
 
 def fit_to_ranks(recipe: Recipe, ranks: int) -> Recipe:
@@ -16,6 +40,7 @@ def fit_to_ranks(recipe: Recipe, ranks: int) -> Recipe:
         "batch_size": slots * train.slot_size,
         "micro_batch": train.slot_size,
         "learning_rate": train.learning_rate * math.sqrt(slots / train.slots),
+        "muon_rate": train.muon_rate * math.sqrt(slots / train.slots),
     }
     return recipe.model_copy(update={"train": train.model_copy(update=grown)})
 

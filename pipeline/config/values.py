@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -41,12 +41,12 @@ def spans(numbers: Iterable[int], separator: str = ", ") -> str:
 
 
 def one_of(choices: Collection[str]) -> AfterValidator:
-    def known(name: str) -> str:
+    def listed(name: str) -> str:
         if name not in choices:
             raise InputError(f"unknown name. {suggest(name, list(choices))}")
         return name
 
-    return AfterValidator(known)
+    return AfterValidator(listed)
 
 
 def parse_norm(name: Any) -> str:
@@ -107,6 +107,32 @@ def _radii_section(value: Any) -> dict[str, float]:
     return parse_radii(value)
 
 
+def _radii_or_auto(value: Any) -> dict[str, float | str]:
+    if not isinstance(value, Mapping):
+        return dict(_radii_section(value))
+    texts = {parse_norm(name): text for name, text in value.items()}
+    radii = parse_radii({norm: 0.5 if _is_auto(text) else text for norm, text in texts.items()})
+    return {norm: "auto" if _is_auto(texts[norm]) else radii[norm] for norm in radii}
+
+
+def _is_auto(value: Any) -> bool:
+    return str(value).lower() == "auto"
+
+
+def _pixel_size(value: Any) -> float | str:
+    if _is_auto(value):
+        return "auto"
+    if not (number := parse_number(value)) >= 0:
+        raise InputError("it should be 0 or more.")
+    return below_one(number)
+
+
+def known(value: float | Literal["auto"]) -> float:
+    """A setting of a recipe that has been fitted to its images."""
+    assert value != "auto"
+    return value
+
+
 def _listed(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) else value
 
@@ -115,6 +141,8 @@ Number = Annotated[float, BeforeValidator(parse_number)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 Radii = Annotated[dict[str, float], BeforeValidator(_radii_section)]
+RadiiOrAuto = Annotated[dict[str, float | Literal["auto"]], BeforeValidator(_radii_or_auto)]
+PixelSizeOrAuto = Annotated[float | Literal["auto"], BeforeValidator(_pixel_size)]
 Norms = Annotated[
     list[Annotated[str, BeforeValidator(parse_norm)]], BeforeValidator(_listed), Field(min_length=1)
 ]

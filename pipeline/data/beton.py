@@ -1,14 +1,17 @@
 """FFCV's `.beton` files. This is the only module that imports FFCV."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty
+from typing import Any
 
 import numpy as np
 import torch
 
-from pipeline.data.dataset import Labelled, Pixels
+from pipeline.data.crops import Crops
+from pipeline.data.dataset import Pixels, to_device
+from pipeline.data.pictures import Jpeg
 from pipeline.errors import PipelineError
 
 
@@ -23,37 +26,55 @@ def _keeping_thread_count() -> Iterator[None]:
 
 
 with _keeping_thread_count():
-    from ffcv.fields import IntField, NDArrayField
+    from ffcv.fields import IntField, NDArrayField, RGBImageField
     from ffcv.fields.basics import IntDecoder
     from ffcv.fields.ndarray import NDArrayDecoder
+    from ffcv.fields.rgb_image import IMAGE_MODES
+    from ffcv.libffcv import imdecode, resize_crop
     from ffcv.loader import Loader
     from ffcv.loader.epoch_iterator import EpochIterator
     from ffcv.memory_allocator import MemoryAllocator
+    from ffcv.reader import Reader
     from ffcv.writer import DatasetWriter, handle_sample
 
 
-def write_beton(path: Path, samples: Labelled) -> None:
-    """FFCV's writer, run in this process.
+__all__ = ["BetonReader", "Reader", "imdecode", "resize_crop", "write_beton"]
+
+
+def write_beton(
+    path: Path,
+    images: Iterable[np.ndarray | Jpeg],
+    labels: np.ndarray,
+    shape: tuple[int, ...] | None,
+) -> None:
+    """Arrays of one shape, or with no shape, JPEGs. FFCV's writer runs in this process.
 
     Its own worker processes hang for ever on any error, such as a full disk, and lay the pages
     out in a different order every time.
     """
-    fields = {
-        "image": NDArrayField(np.dtype("uint8"), samples.images.shape[1:]),
-        "label": IntField(),
-    }
+    image_field = NDArrayField(np.dtype("uint8"), shape) if shape else RGBImageField("jpg")
+    if not shape:
+        # FFCV would encode the image here, in one thread. The file must name its own class.
+        image_field.encode = _place_jpeg
+    fields = {"image": image_field, "label": IntField()}
     writer = DatasetWriter(str(path), fields)
-    writer.num_samples = len(samples.labels)
+    writer.num_samples = len(labels)
     writer.prepare()
     writer.metadata_sm.unlink()  # The memory stays ours, and a kill leaves no name behind.
     metadata = np.zeros(writer.num_samples, writer.metadata_type)
     allocator = MemoryAllocator(str(path), writer.data_region_start, writer.page_size)
     with allocator:
-        for index, sample in enumerate(zip(samples.images, samples.labels, strict=True)):
+        for index, sample in enumerate(zip(images, labels, strict=True)):
             handle_sample(sample, index, metadata.dtype.names, metadata, allocator, fields)
     writer.metadata_sm.buf[:] = metadata.tobytes()
     writer.finalize(allocator.allocations)
     writer.metadata_sm.close()
+
+
+def _place_jpeg(row: np.ndarray, jpeg: Jpeg, malloc: Callable[[int], Any]) -> None:
+    row["mode"], row["height"], row["width"] = IMAGE_MODES["jpg"], jpeg.height, jpeg.width
+    row["data_ptr"], storage = malloc(len(jpeg.data))
+    storage[:] = np.frombuffer(jpeg.data, np.uint8)
 
 
 class BetonReader:
@@ -66,7 +87,9 @@ class BetonReader:
                 str(path), batch_size, num_workers=1, os_cache=True, seed=0, pipelines=pipelines
             )
 
-    def batches(self, order: np.ndarray, device: torch.device) -> Generator[Pixels, None, None]:
+    def batches(
+        self, order: np.ndarray, crops: Crops, device: torch.device
+    ) -> Generator[Pixels, None, None]:
         if order.min() < 0 or order.max() >= self._loader.reader.num_samples:
             raise IndexError("FFCV would return garbage for an index outside the store")
         self._loader.batch_size = order.shape[1]
@@ -97,7 +120,4 @@ def _next_batch(epoch: EpochIterator, device: torch.device) -> Pixels:
 
 def _own_copy(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """FFCV reuses its buffers."""
-    tensor = torch.from_numpy(array)
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.clone()
+    return to_device(torch.from_numpy(array.copy()), device)

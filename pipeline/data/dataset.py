@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pipeline.artifacts.files import Record
+from pipeline.data.crops import Crops
 
 Split = Literal["train", "validation", "test"]
 # Images as uint8 of shape (count, height, width, channels), and labels as int64.
@@ -22,15 +23,19 @@ class Description(Record):
     image_shape: tuple[int, int, int]  # channels, height, width
     sizes: dict[Split, int]
     fingerprint: str  # of the pixels and labels, so it is the same for a store and its source
+    photographs: bool = False  # training images are JPEGs of any size, cropped as they are loaded
 
 
 class Dataset(Protocol):
     description: Description
 
     def training_batches(
-        self, order: np.ndarray, device: torch.device
+        self, order: np.ndarray, crops: Crops, device: torch.device
     ) -> Generator[Pixels, None, None]:
-        """One batch for each row of `order`, which holds indices into the training split."""
+        """One batch for each row of `order`, which holds indices into the training split.
+
+        Only photographs are cropped here; other images are augmented on the device.
+        """
 
     def held_out(self, split: Split, span: range) -> Pixels:
         """Consecutive images of the validation or test split."""
@@ -67,7 +72,7 @@ class MemoryDataset:
         self._resident: Pixels | None = None
 
     def training_batches(
-        self, order: np.ndarray, device: torch.device
+        self, order: np.ndarray, crops: Crops, device: torch.device
     ) -> Generator[Pixels, None, None]:
         if self._resident is None:
             train = self.splits["train"]
@@ -78,6 +83,11 @@ class MemoryDataset:
 
     def held_out(self, split: Split, span: range) -> Pixels:
         return self.splits[split].tensors(span)
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Without waiting for the device."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def to_unit_range(pixels: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from pipeline.data.crops import Crops
 from pipeline.data.dataset import Dataset, Pixels
 from pipeline.runtime.randomness import Randomness
 
@@ -18,6 +19,7 @@ class SampleOrder:
     seed: int
     images: int
     batch_size: int
+    least_area: float = 1  # of a crop of a photograph
 
     @property
     def steps_per_epoch(self) -> int:
@@ -37,6 +39,7 @@ class SampleOrder:
         while step < steps.stop:
             number, done = divmod(step, self.steps_per_epoch)
             order = self.epoch(number)[done : done + steps.stop - step, columns]
-            with closing(dataset.training_batches(order, device)) as batches:
+            crops = Crops(Randomness(self.seed).fork("crops", number), self.least_area)
+            with closing(dataset.training_batches(order, crops, device)) as batches:
                 yield from batches
             step += len(order)

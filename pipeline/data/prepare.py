@@ -3,18 +3,21 @@
 import tempfile
 from pathlib import Path
 
-from pipeline.artifacts.files import claim_folder
+from pipeline.artifacts.files import check_folder, claim_folder
 from pipeline.data import cifar10
 from pipeline.data.dataset import Description
 from pipeline.data.download import download
-from pipeline.data.store import MANIFEST, Store, require_ffcv, write_store
+from pipeline.data.listing import Listing
+from pipeline.data.photographs import Choices, read_listing
+from pipeline.data.store import MANIFEST, Store, require_ffcv
+from pipeline.data.writing import Contents, write_store
 from pipeline.errors import InputError
 
 
 def prepare_cifar10(source: Path | None, out: Path, url: str = cifar10.URL) -> Description:
     require_ffcv()
     if source is not None:
-        return write_store(cifar10.read_cifar10(source), out)
+        return write_store(Contents.of(cifar10.read_cifar10(source)), out)
     claim_folder(out, MANIFEST, "a data store")
     try:
         if (description := Store(out).verified().description).name == "cifar10":
@@ -27,4 +30,13 @@ def prepare_cifar10(source: Path | None, out: Path, url: str = cifar10.URL) -> D
         dataset = cifar10.read_cifar10(archive)
     if dataset.description.name != "cifar10":
         raise InputError(f"{url} did not give the official CIFAR-10. Name a copy with --source.")
-    return write_store(dataset, out)
+    return write_store(Contents.of(dataset), out)
+
+
+def prepare_listing(listing: Listing, choices: Choices, out: Path) -> Description:
+    if "train" in listing.splits:
+        require_ffcv()
+    check_folder(out, MANIFEST, "a data store")
+    if listing.as_seen and out.resolve().is_relative_to(listing.root.resolve()):
+        raise InputError(f"--out {out} is inside --source, where it would be taken for a class.")
+    return write_store(read_listing(listing, choices), out)

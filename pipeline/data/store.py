@@ -12,17 +12,15 @@ import numpy as np
 import torch
 
 from pipeline.artifacts.files import (
-    claim_folder,
     file_digest,
-    locked,
-    remove_partial_files,
-    replacing,
 )
-from pipeline.data.dataset import Description, Labelled, MemoryDataset, Pixels, Split
+from pipeline.data.crops import Crops
+from pipeline.data.dataset import Description, Labelled, Pixels, Split
 from pipeline.errors import InputError
 
 if TYPE_CHECKING:
     from pipeline.data.beton import BetonReader
+    from pipeline.data.jpeg import JpegReader
 
 MANIFEST = "manifest.json"
 TRAIN_FILE = "train.beton"
@@ -49,34 +47,6 @@ def require_ffcv() -> None:
         )
 
 
-def write_store(dataset: MemoryDataset, folder: Path) -> Description:
-    require_ffcv()
-    from pipeline.data.beton import write_beton
-
-    description = dataset.description
-    claim_folder(folder, MANIFEST, "a data store")
-    with locked(folder):
-        if not is_store(folder):
-            Manifest(**description.model_dump(), files={}).write(folder / MANIFEST)
-        elif (old := Manifest.read(folder / MANIFEST)).fingerprint != description.fingerprint:
-            raise InputError(f"{folder} is a store of other data ({old.name}). Use another --out.")
-        remove_partial_files(folder)
-        with replacing(folder / TRAIN_FILE) as temporary:
-            write_beton(temporary, dataset.splits["train"])
-        names = [TRAIN_FILE]
-        for split, part in dataset.splits.items():
-            if split != "train":
-                for name, array in zip(
-                    _array_files(split), (part.images, part.labels), strict=True
-                ):
-                    with replacing(folder / name) as temporary:
-                        np.save(temporary, array)
-                    names.append(name)
-        digests = {name: file_digest(folder / name) for name in names}
-        Manifest(**description.model_dump(), files=digests).write(folder / MANIFEST)
-    return description
-
-
 class Store:
     """Each file is checked before its first use: FFCV reads a damaged one without complaint."""
 
@@ -88,7 +58,7 @@ class Store:
             raise InputError(f"The store {folder} was never finished. {_REMAKE}")
         self.description = manifest.description()
         self._folder, self._unchecked = folder, dict(manifest.files)
-        self._reader: BetonReader | None = None
+        self._reader: BetonReader | JpegReader | None = None
 
     def verified(self) -> "Store":
         """Check every file now."""
@@ -97,20 +67,26 @@ class Store:
         return self
 
     def training_batches(
-        self, order: np.ndarray, device: torch.device
+        self, order: np.ndarray, crops: Crops, device: torch.device
     ) -> Generator[Pixels, None, None]:
-        if self._reader is None:
-            require_ffcv()
-            from pipeline.data.beton import BetonReader
-
-            self._reader = BetonReader(self._checked(TRAIN_FILE), batch_size=order.shape[1])
-        return self._reader.batches(order, device)
+        self._reader = self._reader or self._open_reader(order.shape[1])
+        return self._reader.batches(order, crops, device)
 
     def held_out(self, split: Split, span: range) -> Pixels:
         images, labels = (
-            np.load(self._checked(name), mmap_mode="r") for name in _array_files(split)
+            np.load(self._checked(name), mmap_mode="r") for name in array_files(split)
         )
         return Labelled(images, labels).tensors(span)
+
+    def _open_reader(self, batch_size: int) -> "BetonReader | JpegReader":
+        require_ffcv()
+        if self.description.photographs:
+            from pipeline.data.jpeg import JpegReader
+
+            return JpegReader(self._checked(TRAIN_FILE), side=self.description.image_shape[1])
+        from pipeline.data.beton import BetonReader
+
+        return BetonReader(self._checked(TRAIN_FILE), batch_size)
 
     def _checked(self, name: str) -> Path:
         path = self._folder / name
@@ -123,5 +99,5 @@ class Store:
         return path
 
 
-def _array_files(split: Split) -> tuple[str, str]:
+def array_files(split: Split) -> tuple[str, str]:
     return f"{split}-images.npy", f"{split}-labels.npy"

@@ -13,6 +13,7 @@ from pipeline.artifacts.evaluations import (
     Curve,
     EvaluationFolder,
     Passes,
+    PerceptualResult,
     Plan,
     Results,
     write_arrays,
@@ -43,9 +44,10 @@ def aggregate(folder: EvaluationFolder) -> Results:
             if name.startswith("sample/")
         }
         write_arrays(folder.samples_file, samples)
-        for norm in plan.radii if plan.save_adversarials else ():
+        for norm in plan.attacks if plan.save_adversarials else ():
             _merge_adversarials(folder, plan, norm, verdicts["index"][~verdicts[norm]])
         results.write(folder.results_file)
+        folder.weights_file.unlink(missing_ok=True)
     return results
 
 
@@ -64,6 +66,11 @@ def summarise(plan: Plan, chunks: Sequence[Chunk]) -> tuple[Results, Arrays]:
         warnings.append(
             f"These weights are from step {model.step} of {model.total_steps} of training."
         )
+    if model.collapse:
+        warnings.append(model.collapse)
+    perceptual = None
+    if plan.ppgd:
+        perceptual = PerceptualResult(**dict(plan.ppgd), accuracy=joined("right/ppgd").mean())
     if plan.curve_images:
         accuracy = {norm: joined(f"curve/{norm}").mean(0).tolist() for norm in plan.radii}
         curve = Curve(images=plan.curve_images, multiples=list(CURVE_MULTIPLES), accuracy=accuracy)
@@ -86,8 +93,9 @@ def summarise(plan: Plan, chunks: Sequence[Chunk]) -> tuple[Results, Arrays]:
             for name in headers[0].versions
         },
         curve=curve,
+        ppgd=perceptual,
     )
-    return results, verdicts | right
+    return results, verdicts | {name: joined(f"right/{name}") for name in plan.attacks}
 
 
 def _merge_adversarials(folder: EvaluationFolder, plan: Plan, norm: str, index: np.ndarray) -> None:

@@ -18,7 +18,7 @@ from pipeline.evaluation.aggregate import summarise
 from pipeline.evaluation.chunk import score_chunk
 from pipeline.evaluation.guards import PROBE_IMAGES, check_images
 from pipeline.evaluation.metered import evaluating
-from pipeline.evaluation.planning import make_plan
+from pipeline.evaluation.planning import add_ppgd, make_plan
 from pipeline.models.outside import describe
 from pipeline.runtime.progress import progress
 
@@ -41,16 +41,27 @@ def evaluate(
     seed: int = 0,
     chunk_size: int | None = None,
     batch_size: int | None = None,
+    ppgd: str | None = None,
+    ppgd_bound: float | None = None,
 ) -> Evaluation:
     """Clean, per-threat and union accuracy of a model from images in [0, 1] to logits.
 
     `images` has shape (count, channels, height, width), and goes to the model's device a chunk at
     a time. `threats` gives a radius for each norm, as in `{"linf": 8 / 255, "l1": 12}`; for 32×32
-    images the default is the paper's three. The model is evaluated in evaluation mode and is left
-    as it was. Input that would make the figures meaningless raises `ValueError`.
+    and 224×224 images the default is the paper's three. `ppgd` adds the perceptual attack, and
+    names the network that measures its distance: `alexnet`, `timm:NAME` or `self`. The model is
+    evaluated in evaluation mode and is left as it was.
+
+    Input that would make the figures meaningless raises `ValueError`.
     """
-    settings = {"threats": threats, "suite": suite, "seed": seed, "curve_images": 0}
+    settings: dict[str, object] = {
+        "threats": threats,
+        "suite": suite,
+        "seed": seed,
+        "curve_images": 0,
+    }
     settings |= {"chunk_size": chunk_size, "batch_size": batch_size}
+    settings |= {"ppgd_network": ppgd, "ppgd_bound": ppgd_bound}
     request = check(Request, settings, "evaluate")
     if not isinstance(model, nn.Module):
         raise InputError(f"The model is a {type(model).__name__}. Wrap it in a torch.nn.Module.")
@@ -75,9 +86,12 @@ def evaluate(
     )
     info, probe = describe(model, type(model).__name__, ""), on_device(range(PROBE_IMAGES))[0]
     plan, chunks = make_plan(request, model, info, data, probe, len(images)), []
+    plan, yardstick = add_ppgd(plan, request, model, probe)
     with evaluating(model, device) as metered, progress("Chunk", 0, plan.chunks) as update:
         for index in range(plan.chunks):
-            chunks.append(score_chunk(metered, *on_device(plan.span(index)), plan, index))
+            chunks.append(
+                score_chunk(metered, *on_device(plan.span(index)), plan, index, yardstick)
+            )
             update(index + 1, "")
     results, verdicts = summarise(plan, chunks)
     for warning in results.warnings:

@@ -5,10 +5,11 @@ from importlib.metadata import version
 from pkgutil import resolve_name
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pipeline.artifacts.evaluations import Arrays, Chunk, ChunkHeader, Plan
 from pipeline.attacks.fast import quick_attack
+from pipeline.attacks.perceptual import Perception
 from pipeline.config.catalog import SUITES
 from pipeline.evaluation import guards
 from pipeline.evaluation.aggregate import CURVE_MULTIPLES
@@ -25,6 +26,7 @@ def score_chunk(
     labels: Tensor,
     plan: Plan,
     index: int,
+    yardstick: nn.Module | None = None,
     earlier: Chunk | None = None,
     after_threat: Callable[[], None] = lambda: None,
 ) -> Chunk:
@@ -38,17 +40,28 @@ def score_chunk(
     }
     found = {"label": labels, "clean": clean & known.get("clean", clean)}
     survivors = torch.zeros_like(clean)
-    for threat in make_threats(plan.radii):
-        norm = threat.norm
-        standing = clean & known.get(f"right/{norm}", clean)
-        right, ended = trial.attack(
-            resolve_name(SUITES[plan.suite]), threat, standing, plan.seed + index
-        )
-        found[f"right/{norm}"], survivors = right, survivors | right
-        on_curve = max(0, plan.curve_images - plan.span(index).start)
-        found[f"curve/{norm}"] = _curve(trial, threat, clean[:on_curve], right[:on_curve])
+    threats = {threat.norm: threat for threat in make_threats(plan.radii)}
+    for norm in plan.attacks:
+        standing, seed = clean & known.get(f"right/{norm}", clean), plan.seed + index
+        if norm in threats:
+            right, ended = trial.attack(
+                resolve_name(SUITES[plan.suite]), threats[norm], standing, seed
+            )
+            on_curve, survivors = (
+                max(0, plan.curve_images - plan.span(index).start),
+                survivors | right,
+            )
+            found[f"curve/{norm}"] = _curve(
+                trial, threats[norm], clean[:on_curve], right[:on_curve]
+            )
+        elif plan.ppgd and "right/ppgd" not in known:
+            perception = Perception(model, model.module, yardstick)
+            right, ended = trial.attack_perceptually(perception, plan.ppgd.bound, standing, seed)
+        else:  # A deeper suite has nothing to add to PPGD.
+            right, ended = standing, images.clone()
+        found[f"right/{norm}"] = right
         if plan.save_adversarials:
-            if earlier:
+            if f"right/{norm}" in known:
                 ended[~known[f"right/{norm}"]] = known[f"adversarial/{norm}"]
             found[f"adversarial/{norm}"] = ended[~right]
         if index == 0 and not earlier:

@@ -1,19 +1,23 @@
 """The verdict on an attack. It takes from a threat only its name and radius, and no code."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from pipeline.attacks.gradient import Attack, Model
+from pipeline.attacks.perceptual import Perception, ppgd
 from pipeline.errors import PipelineError
+from pipeline.runtime.randomness import Randomness
 from pipeline.threats import Threat
 
 _ORDERS = {"linf": math.inf, "l2": 2, "l1": 1}
 # Rounding can leave an image just outside its ball. To drop it would overstate robustness.
 RELATIVE_TOLERANCE = 1e-4
 PIXEL_TOLERANCE = 2**-22  # two float32 steps at 1, on every pixel
+PERCEPTUAL_TOLERANCE = 1e-3  # features round differently in a batch of another size
 
 
 def is_right(model: Model, images: Tensor, labels: Tensor, batch_size: int) -> Tensor:
@@ -39,20 +43,23 @@ def check_allowed(images: Tensor, attacked: Tensor, norm: str, radius: float) ->
         )
 
 
-def survives(
-    model: Model,
-    images: Tensor,
-    labels: Tensor,
-    attacked: Tensor,
-    threat: Threat,
-    batch_size: int,
-) -> Tensor:
-    """For images that are right when clean, whether each is still right as the attack left it."""
-    check_allowed(images, attacked, threat.norm, threat.radius)
-    changed = (attacked != images).flatten(1).any(1)
-    right = torch.ones_like(changed)
-    right[changed] = is_right(model, attacked[changed], labels[changed], batch_size)
-    return right
+def check_perceptually_allowed(
+    maps: Callable[[Tensor], list[Tensor]], images: Tensor, attacked: Tensor, bound: float
+) -> None:
+    """Stop unless every attacked image is within `bound` by these feature maps, and in [0, 1]."""
+    check_allowed(images, attacked, "linf", 1)
+    squares = torch.zeros(len(images), dtype=torch.float64, device=images.device)
+    with torch.no_grad():
+        for pair in zip(maps(images), maps(attacked), strict=True):
+            before, after = (
+                each / each.norm(dim=1, keepdim=True).clamp(min=1e-10) for each in pair
+            )
+            squares += (after - before).square().sum(1).double().mean((1, 2))
+    if not (squares.sqrt() <= bound * (1 + PERCEPTUAL_TOLERANCE)).all():
+        raise PipelineError(
+            f"PPGD left its bound of {bound:g}: it moved an image by {squares.max().sqrt():g}. "
+            "This is a bug, and no verdict was kept; please report it."
+        )
 
 
 @dataclass(frozen=True)
@@ -71,15 +78,42 @@ class Trial:
         self, attack: Attack, threat: Threat, standing: Tensor, seed: int = 0
     ) -> tuple[Tensor, Tensor]:
         """Attack the `standing` images. Returns which still stand, and every image as it ended."""
-        right, ended = standing.clone(), self.images.clone()
-        if standing.any():
-            images, labels = self.images[standing], self.labels[standing]
+
+        def checked(images: Tensor, labels: Tensor) -> Tensor:
             # Copies, so that no attack can move the images that it is judged against.
             attacked = attack(
                 self.model, images.clone(), labels.clone(), threat, seed, self.batch_size
             )
-            right[standing] = survives(
-                self.model, images, labels, attacked, threat, self.batch_size
+            check_allowed(images, attacked, threat.norm, threat.radius)
+            return attacked
+
+        return self._judge(checked, standing)
+
+    def attack_perceptually(
+        self, perception: Perception, bound: float, standing: Tensor, seed: int
+    ) -> tuple[Tensor, Tensor]:
+        def checked(images: Tensor, labels: Tensor) -> Tensor:
+            parts = []
+            for start in range(0, len(images), self.batch_size):
+                rows, randomness = (
+                    slice(start, start + self.batch_size),
+                    Randomness(seed).fork(start),
+                )
+                batch = images[rows].clone(), labels[rows].clone()
+                parts.append(ppgd(perception, *batch, bound, randomness))
+                check_perceptually_allowed(perception.maps, images[rows], parts[-1], bound)
+            return torch.cat(parts)
+
+        return self._judge(checked, standing)
+
+    def _judge(
+        self, attack: Callable[[Tensor, Tensor], Tensor], standing: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        right, ended = standing.clone(), self.images.clone()
+        if standing.any():
+            ended[standing] = attack(self.images[standing], self.labels[standing])
+            changed = (ended != self.images).flatten(1).any(1)
+            right[changed] = is_right(
+                self.model, ended[changed], self.labels[changed], self.batch_size
             )
-            ended[standing] = attacked
         return right, ended

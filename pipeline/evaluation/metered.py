@@ -14,7 +14,7 @@ class Metered:
     """Images in, logits out. Every input has a finite gradient, if only zero."""
 
     def __init__(self, model: nn.Module, before_pass: Callable[[], None]) -> None:
-        self._model, self._before_pass = model, before_pass
+        self.module, self._before_pass = model, before_pass
         self.passes = Passes()
         self._bad_gradients: Tensor | int = 0
 
@@ -22,11 +22,11 @@ class Metered:
         self._before_pass()
         self.passes.forward += len(images)
         if not (images.requires_grad and torch.is_grad_enabled()):
-            return self._model(images).float()
+            return self.module(images).float()
         watched = images.view_as(images)
         watched.register_hook(self._see_gradient)
         # The zero ties the logits to the input even where the model detaches it.
-        return self._model(watched).float() + 0 * watched.flatten(1)[:, :1]
+        return self.module(watched).float() + 0 * watched.flatten(1)[:, :1]
 
     def take_counts(self) -> tuple[Passes, bool]:
         """The passes since the last call, and whether any gradient was NaN or infinite."""
@@ -49,7 +49,7 @@ def evaluating(
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     try:
         # An exported program refuses `eval()`: its mode was fixed when it was exported.
-        if not isinstance(model, torch.fx.GraphModule):
+        if not any(isinstance(module, torch.fx.GraphModule) for module in model.modules()):
             model.eval()
         for module in training:
             module.training = False

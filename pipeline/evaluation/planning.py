@@ -6,19 +6,31 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from pipeline.artifacts.evaluations import Base, DataInfo, EvaluationFolder, ModelInfo, Plan
+from pipeline.artifacts.evaluations import (
+    Base,
+    DataInfo,
+    EvaluationFolder,
+    ModelInfo,
+    Perceptual,
+    Plan,
+)
 from pipeline.artifacts.runs import RunFolder
+from pipeline.attacks.perceptual import PPGD_STEPS
 from pipeline.config.evaluation import Request, default_chunk_size
-from pipeline.config.loading import DEFAULT_RECIPE, load_recipe
+from pipeline.config.names import anchored
+from pipeline.config.scaling import radii_for
 from pipeline.config.values import check_radii_fit
 from pipeline.data.dataset import Dataset, held_out_images
+from pipeline.data.imagenet import logit_places
 from pipeline.data.opening import open_dataset
 from pipeline.errors import InputError
 from pipeline.evaluation.guards import PROBE_IMAGES, check_model
 from pipeline.evaluation.metered import evaluating
-from pipeline.models.outside import open_model
+from pipeline.models.features import open_yardstick, with_feature_maps
+from pipeline.models.outside import KeptLogits, describe, logits_for, open_model
 
 CURVE_IMAGES = 100
+PPGD_BOUND = 0.5
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,7 @@ class Job:
     model: nn.Module
     dataset: Dataset
     device: torch.device
+    yardstick: nn.Module | None  # PPGD's, unless it is the model itself
 
     def test_images(self, span: range) -> tuple[Tensor, Tensor]:
         return held_out_images(self.dataset, "test", span, self.device)
@@ -40,10 +53,11 @@ class Job:
         return run.evaluations / f"{plan.suite_name}-{plan.images}-{plan.digest()[:8]}"
 
 
-def open_job(request: Request, device: torch.device) -> Job:
+def open_job(request: Request, device: torch.device, pinned: Path | None = None) -> Job:
+    """`pinned` is a copy of the run's weights, to use in place of those that it has now."""
     if request.deepen:
         request = _continuing(request, EvaluationFolder(request.deepen))
-    model, info = open_model(request.model, request.weights, device)
+    model, info = open_model(request.model, request.weights, device, pinned)
     source, dataset = (
         (request.data, open_dataset(request.data)) if request.data else _trained_on(info)
     )
@@ -55,23 +69,26 @@ def open_job(request: Request, device: torch.device) -> Job:
         classes=description.classes,
     )
     probe, _ = held_out_images(dataset, "test", range(min(PROBE_IMAGES, available)), device)
+    model = _with_the_data_classes(model, info, data, probe)
     plan = make_plan(request, model, info, data, probe, request.count_images(available))
+    plan, yardstick = add_ppgd(plan, request, model, probe)
     if request.deepen:
         plan = _deepened(plan, EvaluationFolder(request.deepen))
-    return Job(plan, model, dataset, device)
+    return Job(plan, model, dataset, device, yardstick)
 
 
 def make_plan(
     request: Request, model: nn.Module, info: ModelInfo, data: DataInfo, probe: Tensor, images: int
 ) -> Plan:
     """Fill in the defaults, and check the model on the `probe` images."""
-    radii = request.threats or (info.recipe.threats if info.recipe else None)
+    radii = request.threats or (info.recipe.radii if info.recipe else None)
     if radii is None:
-        if probe.shape[1:] != (3, 32, 32):
+        if probe.shape[1:] not in ((3, 32, 32), (3, 224, 224)):
             raise InputError(
-                "The default radii are for 32×32 images. Name threats, such as linf=4/255."
+                "The paper's radii are for 32×32 and 224×224 images. Name threats, such as "
+                "linf=4/255."
             )
-        radii = load_recipe(DEFAULT_RECIPE).threats
+        radii = radii_for(probe.shape[1:])
     check_radii_fit(radii, probe.shape[1:])
     with evaluating(model, probe.device):
         logits = check_model(model, probe, len(data.classes))
@@ -90,6 +107,42 @@ def make_plan(
         save_adversarials=request.save_adversarials,
         first_logits=logits[:4, :10].flatten().tolist(),
     )
+
+
+def add_ppgd(
+    plan: Plan, request: Request, model: nn.Module, probe: Tensor
+) -> tuple[Plan, nn.Module | None]:
+    """The plan with PPGD if that is asked for, and the network that measures its distance."""
+    if not request.yardstick:
+        return plan, None
+    source = anchored(request.yardstick, Path())
+    if yardstick := open_yardstick(source):
+        yardstick.to(probe.device)
+    with evaluating(yardstick or model, probe.device) as metered:
+        try:
+            with_feature_maps(metered.module, metered, probe[:1])
+        except RuntimeError as error:
+            raise InputError(f"--ppgd-network {source} fails on these images: {error}") from None
+    is_file = Path(source).is_absolute()
+    settings = Perceptual(
+        network=f"alexnet ({Path(source).name})" if is_file else source,
+        source=source,
+        weights_sha256=describe(yardstick, "", "").weights_sha256 if yardstick else None,
+        bound=request.ppgd_bound or PPGD_BOUND,
+        steps=PPGD_STEPS,
+    )
+    return plan.model_copy(update={"ppgd": settings}), yardstick
+
+
+def _with_the_data_classes(
+    model: nn.Module, info: ModelInfo, data: DataInfo, probe: Tensor
+) -> nn.Module:
+    if info.classes == data.classes or not (info.classes or logit_places(data.classes)):
+        return model
+    with evaluating(model, probe.device):
+        outputs = check_model(model, probe[:2], classes=2).shape[1]
+    places = logits_for(data.classes, info.classes, outputs)
+    return KeptLogits(model, torch.tensor(places, device=probe.device)) if places else model
 
 
 def _trained_on(info: ModelInfo) -> tuple[Path, Dataset]:
@@ -122,6 +175,8 @@ def _continuing(request: Request, folder: EvaluationFolder) -> Request:
         "chunk_size": base.chunk_size,
         "batch_size": base.batch_size,
         "curve_images": base.curve_images,
+        "ppgd_network": base.ppgd and base.ppgd.source,
+        "ppgd_bound": base.ppgd and base.ppgd.bound,
     }
     unset = {key: value for key, value in defaults.items() if getattr(request, key) is None}
     return request.model_copy(update=unset)
@@ -134,6 +189,8 @@ def _deepened(plan: Plan, folder: EvaluationFolder) -> Plan:
         "data": plan.data.fingerprint == base.data.fingerprint,
         "number of images": plan.images == base.images,
         "radii": plan.radii == base.radii,
+        "PPGD settings": not base.ppgd
+        or (plan.ppgd or base.ppgd).identity() == base.ppgd.identity(),
         "chunk size": plan.chunk_size == base.chunk_size,
     }
     if changed := [name for name, is_same in same.items() if not is_same]:

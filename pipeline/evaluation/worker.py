@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -21,10 +22,13 @@ def run_shard(
 ) -> None:
     """In a folder that has adopted the plan, work until the shard is done, by any rank."""
     plan = job.plan
-    chunks, threats = range(shard[0], plan.chunks, shard[1]), len(plan.radii)
+    chunks, threats = range(shard[0], plan.chunks, shard[1]), len(plan.attacks)
     for index in sorted(set(chunks) - set(folder.missing(chunks))):
         folder.read_chunk(plan, index)  # Refuse a foreign chunk now, not after hours of work.
     base = EvaluationFolder(Path(plan.deepens.source)) if plan.deepens else None
+    read_earlier = base and partial(
+        base.read_chunk, base.plan(), adversarials=plan.save_adversarials
+    )
 
     def done() -> int:
         return (len(chunks) - len(folder.missing(chunks))) * threats
@@ -42,14 +46,12 @@ def run_shard(
                 update(done() + in_flight, "")
 
         for index in _take_chunks(folder, chunks, world, stop):
-            earlier = (
-                base.read_chunk(base.plan(), index, adversarials=plan.save_adversarials)
-                if base
-                else None
-            )
+            earlier = read_earlier(index) if read_earlier else None
             images, labels = job.test_images(plan.span(index))
             folder.write_chunk(
-                score_chunk(model, images, labels, plan, index, earlier, after_threat)
+                score_chunk(
+                    model, images, labels, plan, index, job.yardstick, earlier, after_threat
+                )
             )
             update(done(), "")
 

@@ -42,13 +42,14 @@ class NCATLoss(nn.Module):
         if total_steps < 1:
             raise InputError(f"total_steps is {total_steps}. Give the run's length in batches.")
         defaults = load_recipe(DEFAULT_RECIPE)
-        radii = defaults.threats if threats is None else parse_radii(threats)
+        radii = defaults.radii if threats is None else parse_radii(threats)
         norms = defaults.method.threats if threats is None else list(radii)
         settings = defaults.method.model_dump() | method | {"threats": norms}
         self.model, self.step = model, 0
-        self._curriculum = Curriculum(
-            check(MethodSettings, settings, "NCATLoss"), radii, total_steps
-        )
+        checked = check(MethodSettings, settings, "NCATLoss")
+        if checked.name != "ncat" or checked.choice == "weighted" or checked.noise == "auto":
+            raise InputError("NCATLoss takes no `name`, weighted `choice` or `noise` of auto.")
+        self._curriculum = Curriculum(checked, radii, total_steps, seed)
         self._randomness, self._scaler = Randomness(seed), scaler
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
@@ -56,9 +57,11 @@ class NCATLoss(nn.Module):
         if self.step == 0 and not images.is_meta and (images.min() < 0 or images.max() > 1):
             raise InputError("The images are not in [0, 1]. Normalise inside the model.")
         slot = dist.get_rank() if dist.is_initialized() else 0
-        network = Network(self.model, scale=self._scaler.scale if self._scaler else None)
+        scale = self._scaler.scale(images.new_ones(())) if self._scaler else None
+        network = Network(self.model, scale=scale)
         batch = Batch(images, labels, self._randomness.fork(self.step, slot))
-        outcome = ncat_loss(network, batch, self._curriculum.adversary(self.step, slot))
+        adversary = self._curriculum.adversary(self.step, slot, images.device)
+        outcome = ncat_loss(network, batch, adversary)
         if self.training:
             self.step += 1
         return network.flag_overflow(outcome.loss)

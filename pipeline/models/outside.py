@@ -1,9 +1,7 @@
-"""Whatever model the user names: a run, an exported file, or a factory of their own."""
+"""Whatever model the user names: a run, an exported file, a library's, or their own factory."""
 
 import hashlib
-import runpy
-import sys
-import traceback
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -13,38 +11,44 @@ from torch.export.passes import move_to_device_pass
 from pipeline.artifacts.evaluations import ModelInfo
 from pipeline.artifacts.files import file_digest
 from pipeline.artifacts.tensors import tensor_digest
+from pipeline.config.names import factory_parts, library_model
+from pipeline.data.imagenet import all_classes, logit_places
 from pipeline.errors import InputError
+from pipeline.models.classifier import Normalised
+from pipeline.models.factories import call_factory
+from pipeline.models.libraries import pretrained
 from pipeline.models.weights import read_weights
 
 
 def open_model(
-    source: str | None, weights: str | None, device: torch.device
+    source: str | None, weights: str | None, device: torch.device, pinned: Path | None = None
 ) -> tuple[nn.Module, ModelInfo]:
     """A factory or a `.pt2` program is code, and runs. Nothing else does."""
     if source is None:
         raise InputError("Name a run, or a model with --model.")
-    file, _, factory = source.rpartition(":")
-    if not file.endswith(".py"):
-        file, factory = source, ""
-    path = Path(file).expanduser().resolve()
+    if weights and not Path(source).expanduser().is_dir():
+        raise InputError(f"--weights chooses among a run's weights, and {source} is not a run.")
+    if published := library_model(source):
+        model: nn.Module = Normalised(*pretrained(*published))
+        return model.to(device), describe(model, source, source)
+    file, function = factory_parts(source) or (Path(source), "")
+    path = file.expanduser().resolve()
     if not path.exists():
         raise InputError(
-            f"There is no model at {file}. Name a run, an exported file or FILE.py:FACTORY."
+            f"There is no model at {file}. Name a run, an exported file, timm:NAME or "
+            "FILE.py:FACTORY."
         )
-    if weights and not path.is_dir():
-        raise InputError(f"--weights chooses among a run's weights, and {file} is not a run.")
     if path.suffix == ".py":
-        model = _call_factory(path, factory)
-        definition = hashlib.sha256(path.read_bytes() + factory.encode()).hexdigest()
-        info = describe(model, f"{path.name}:{factory}", f"{path}:{factory}", definition)
+        model = call_factory(path, function)
+        definition = hashlib.sha256(path.read_bytes() + function.encode()).hexdigest()
+        info = describe(model, f"{path.name}:{function}", f"{path}:{function}", definition)
     elif path.suffix == ".pt2":
         model = _load_program(path, device)
         info = describe(model, path.name, str(path), file_digest(path))
     elif path.is_dir() or path.suffix == ".safetensors":
-        model, header = read_weights(path, weights or "best")
-        trained = {
-            key: getattr(header, key) for key in ("weights", "step", "total_steps", "recipe")
-        }
+        model, header = read_weights(pinned or path, weights or "best")
+        keys = ("weights", "step", "total_steps", "recipe", "collapse", "classes")
+        trained = {key: getattr(header, key) for key in keys}
         info = describe(model, path.name, str(path)).model_copy(update=trained)
     else:
         raise InputError(
@@ -60,29 +64,33 @@ def describe(model: nn.Module, name: str, source: str, definition: str | None = 
     return ModelInfo(name=name, source=source, weights_sha256=digest, definition_sha256=definition)
 
 
-def _call_factory(path: Path, factory: str) -> nn.Module:
-    if not factory:
-        raise InputError(f"Name the function that builds the model, as in {path.name}:build.")
-    # As when the file is run as a script, it can import its neighbours.
-    sys.path.insert(0, str(path.parent))
-    try:
-        names = runpy.run_path(str(path), run_name=path.stem)
-        model = names[factory]() if factory in names else None
-    except Exception as error:
-        frames = [
-            frame
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == str(path)
-        ]
-        place = f" at line {frames[-1].lineno}" if frames else ""
-        raise InputError(f"{path}:{factory} failed{place}: {error!r}.") from error
-    if factory not in names:
-        raise InputError(f"{path} defines no `{factory}`. Name a function of no arguments in it.")
-    if not isinstance(model, nn.Module):
-        raise InputError(
-            f"{path}:{factory} returned {type(model).__name__}, not a torch.nn.Module."
-        )
-    return model
+class KeptLogits(nn.Module):
+    places: Tensor
+
+    def __init__(self, model: nn.Module, places: Tensor) -> None:
+        super().__init__()
+        self.model = model
+        self.register_buffer("places", places)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(images).index_select(1, self.places)
+
+
+def logits_for(
+    classes: Sequence[str], known: Sequence[str] | None, outputs: int
+) -> list[int] | None:
+    """Which of a model's logits are the data's classes, where that is not simply all in order.
+
+    `known` are the classes that it was trained on here. A model with 1,000 is taken for ImageNet's.
+    """
+    if known and list(known) != list(classes) and set(known) & set(classes):
+        if strangers := sorted(set(classes) - set(known)):
+            raise InputError(
+                f"The model was not trained on {len(strangers)} of the data's classes, such as "
+                f"{strangers[0]}. Prepare the data with the model's own classes."
+            )
+        return [known.index(name) for name in classes]
+    return logit_places(classes) if not known and outputs == len(all_classes()) else None
 
 
 def _load_program(path: Path, device: torch.device) -> nn.Module:

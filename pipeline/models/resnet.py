@@ -50,13 +50,17 @@ class PreActBlock(nn.Module):
 
 
 def _stages(
-    block: type[Block | PreActBlock], widths: Sequence[int], depth: int, activation: Activation
+    block: type[Block | PreActBlock],
+    widths: Sequence[int],
+    depth: int,
+    activation: Activation,
+    inputs: int = 0,
 ) -> list[nn.Module]:
     """`depth` blocks at each width. Every stage after the first halves the resolution."""
     blocks: list[nn.Module] = []
     for stage, width in enumerate(widths):
-        inputs, stride = (widths[stage - 1], 2) if stage else (width, 1)
-        blocks.append(block(inputs, width, stride, activation))
+        before, stride = (widths[stage - 1], 2) if stage else (inputs or width, 1)
+        blocks.append(block(before, width, stride, activation))
         blocks.extend(block(width, width, 1, activation) for _ in range(depth - 1))
     return blocks
 
@@ -78,6 +82,16 @@ def resnet18(classes: int) -> nn.Module:
 def preact_resnet18(classes: int) -> nn.Module:
     stages = _stages(PreActBlock, (64, 128, 256, 512), 2, _relu)
     return nn.Sequential(_conv(3, 64), *stages, nn.BatchNorm2d(512), _relu(), *_head(512, classes))
+
+
+def wide_resnet(classes: int, depth: int, width: int) -> nn.Module:
+    """Zagoruyko and Komodakis (2016), without dropout."""
+    widths, blocks = [width * base for base in (16, 32, 64)], (depth - 4) // 6
+    stages = _stages(PreActBlock, widths, blocks, _relu, inputs=16)
+    last = widths[-1]
+    return nn.Sequential(
+        _conv(3, 16), *stages, nn.BatchNorm2d(last), _relu(), *_head(last, classes)
+    )
 
 
 def small_resnet(classes: int) -> nn.Module:

@@ -2,7 +2,10 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
+import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
 from pipeline.artifacts.checkpoints import load_checkpoint
@@ -12,6 +15,9 @@ from pipeline.artifacts.tensors import read_tensors, under, write_tensors
 from pipeline.config.recipe import Recipe
 from pipeline.errors import InputError
 from pipeline.models.classifier import Blueprint, Classifier
+from pipeline.models.factories import permitted
+
+_WRAPPERS = ("state_dict", "model_state_dict", "model")
 
 
 class WeightsHeader(Record):
@@ -20,6 +26,8 @@ class WeightsHeader(Record):
     weights: str  # best, last or raw
     step: int
     total_steps: int
+    classes: list[str] | None = None
+    collapse: str | None = None  # what the validation before these weights found
 
 
 def save_weights(path: Path, model: Classifier, header: WeightsHeader) -> None:
@@ -34,9 +42,38 @@ def read_weights(source: Path, weights: str = "best") -> tuple[Classifier, Weigh
         state, header = read_tensors(source, WeightsHeader)
     else:
         state, header = _read_run(RunFolder(source), weights)
-    model = Classifier(header.blueprint)
-    model.load_state_dict(state)
+    blueprint = header.blueprint
+    settings = blueprint.model.model_copy(update={"name": permitted(blueprint.model.name)})
+    model = Classifier(blueprint.model_copy(update={"model": settings}))
+    try:
+        model.load_state_dict(state)
+    except RuntimeError:
+        raise InputError(
+            f"The weights in {source} do not fit {settings.name} as it is now. "
+            "Use the code that they were trained with."
+        ) from None
     return model.eval(), header
+
+
+def read_any_state(source: Path) -> dict[str, Tensor]:
+    """A run's best weights, or any file of named tensors. No code in it runs."""
+    if source.is_dir():
+        return _read_run(RunFolder(source), "best")[0]
+    if not source.is_file():
+        raise InputError(f"There are no weights at {source}. Name a run, or a file of weights.")
+    state: Any
+    try:
+        if source.suffix == ".safetensors":
+            state = load_file(source)
+        else:
+            state = torch.load(source, map_location="cpu", weights_only=True)
+        state = next((state[key] for key in _WRAPPERS if isinstance(state.get(key), dict)), state)
+        return {key.removeprefix("module."): value.detach() for key, value in state.items()}
+    except Exception:  # A damaged or hostile pickle can raise nearly anything.
+        raise InputError(
+            f"{source} is damaged, or holds more than tensors. Save it with "
+            "torch.save(model.state_dict(), FILE)."
+        ) from None
 
 
 def load_model(run: str | PathLike[str], weights: str = "best") -> Classifier:

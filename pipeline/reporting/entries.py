@@ -28,6 +28,7 @@ class Entry:
     def read(cls, folder: EvaluationFolder) -> "Entry":
         results, verdicts = folder.results(), folder.verdicts()
         figures = {"clean": results.clean} | results.robust
+        figures |= {"ppgd": results.ppgd.accuracy} if results.ppgd else {}
         if any(
             len(verdicts.get(name, ())) != results.images or verdicts[name].mean() != figure
             for name, figure in figures.items()
@@ -39,14 +40,18 @@ class Entry:
         return cls(results.model.name, folder, results, verdicts)
 
     def scores(self) -> Arrays:
-        """Each image's score for `clean`, `union`, `average` and each norm."""
+        """Each image's score for `clean`, `union`, `average`, each norm and any `ppgd`."""
         right = {norm: self.verdicts[norm] for norm in self.results.radii}
         stacked = np.stack(list(right.values()))
-        return {
-            "clean": self.verdicts["clean"],
-            "union": stacked.min(0),
-            "average": stacked.mean(0),
-        } | right
+        return (
+            {
+                "clean": self.verdicts["clean"],
+                "union": stacked.min(0),
+                "average": stacked.mean(0),
+            }
+            | right
+            | ({"ppgd": self.verdicts["ppgd"]} if self.results.ppgd else {})
+        )
 
 
 def collect(paths: Sequence[Path]) -> tuple[list[Entry], list[RunFolder]]:

@@ -54,7 +54,8 @@ def figure_cells(table: Table, row: Row) -> list[tuple[str, str]]:
             return f"[{percent(figure.low)}, {percent(figure.high)}]"
         return "" if figure.deviation is None else f"± {percent(figure.deviation)}"
 
-    return [(percent(row.figures[name].value), spread(row.figures[name])) for name in table.columns]
+    figures = map(row.figures.get, table.columns)
+    return [(percent(figure.value), spread(figure)) if figure else ("", "") for figure in figures]
 
 
 def as_markdown(tables: Sequence[Table], warnings: Sequence[str]) -> str:

@@ -11,12 +11,17 @@ from pipeline.artifacts.metrics import read_metrics
 from pipeline.artifacts.runs import RunFolder
 from pipeline.reporting import formats, plots
 from pipeline.reporting.entries import Entry
-from pipeline.reporting.tables import HEADINGS, Table, describe_setting
+from pipeline.reporting.tables import HEADINGS, Table, comparable_groups, describe_setting
 
 SAMPLES_SHOWN = 4
 
 
-def as_html(tables: Sequence[Table], entries: Sequence[Entry], runs: Sequence[RunFolder]) -> str:
+def as_html(
+    tables: Sequence[Table],
+    warnings: Sequence[str],
+    entries: Sequence[Entry],
+    runs: Sequence[RunFolder],
+) -> str:
     loader = PackageLoader("pipeline.reporting", ".")
     template = Environment(loader=loader, autoescape=True, undefined=StrictUndefined).get_template(
         "page.html.jinja"
@@ -30,8 +35,10 @@ def as_html(tables: Sequence[Table], entries: Sequence[Entry], runs: Sequence[Ru
         return template.render(
             tables=tables,
             formats=formats,
-            warnings=formats.warnings_of(entries),
+            warnings=warnings,
             training=plots.training_curves(metrics) if runs else None,
+            guard=plots.guard_curves(metrics),
+            costs=[plot for group in comparable_groups(entries) if (plot := plots.cost(group))],
             radius=plots.accuracy_against_radius(curved) if curved else None,
             curve_images=sorted(
                 {entry.results.curve.images for entry in curved if entry.results.curve}
@@ -53,7 +60,7 @@ def _samples(entry: Entry) -> Iterator[tuple[str, list[dict[str, Any]]]]:
         return
     names = dict(enumerate(entry.results.data.classes))
     with np.load(entry.folder.samples_file) as file:
-        for norm in entry.results.radii:
+        for norm in (*entry.results.radii, "ppgd"):
             if f"{norm}/label" in file:
                 parts = (
                     file[f"{norm}/{part}"][:SAMPLES_SHOWN]

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import imsave
 from matplotlib.ticker import PercentFormatter
 
+from pipeline.artifacts.evaluations import ModelInfo
 from pipeline.artifacts.metrics import Line
 from pipeline.reporting.entries import Entry
 from pipeline.reporting.tables import HEADINGS
@@ -48,6 +49,53 @@ def training_curves(runs: Mapping[str, Sequence[Line]]) -> str:
         axes.sharex(loss)
         _as_accuracy(axes, title=f"Validation, {HEADINGS[name].lower()}", xlabel="epoch")
     _legend(figure, loss, list(runs))
+    return _svg(figure)
+
+
+def guard_curves(runs: Mapping[str, Sequence[Line]]) -> str | None:
+    """The paper's Figure 1."""
+    readings = {name: [line for line in lines if line.get("guard")] for name, lines in runs.items()}
+    if not any(readings.values()):
+        return None
+    figure, (one, many, loss) = _panels(3)
+    for colour, lines in zip(_colours(), readings.values(), strict=False):
+        epochs = [line["epoch"] for line in lines]
+        worst = [min(line["guard"].values(), key=lambda each: each["multi_step"]) for line in lines]
+        for axes, name in ((one, "one_step"), (many, "multi_step"), (loss, "loss")):
+            _points(axes, epochs, [reading[name] for reading in worst], colour)
+    _as_accuracy(one, title="Accuracy after one step", xlabel="epoch")
+    _as_accuracy(many, title="Accuracy after ten steps", xlabel="epoch")
+    loss.set(title="Cross-entropy after ten steps", xlabel="epoch")
+    _legend(figure, one, list(runs))
+    return _svg(figure)
+
+
+def cost(entries: Sequence[Entry]) -> str | None:
+    """Union accuracy against the passes of training, for entries that share their setting."""
+    models = {entry.results.model.source: entry.results.model for entry in entries}
+
+    def passes(model: ModelInfo | None) -> float:
+        if not (model and model.recipe and model.total_steps):
+            return 0
+        method, source = model.recipe.method, model.recipe.model.weights
+        own = model.total_steps * model.recipe.train.batch_size * method.cost.passes
+        return own + (passes(models.get(source)) if source and source != model.source else 0)
+
+    trained = [entry for entry in entries if passes(entry.results.model)]
+    if len(trained) < 2:
+        return None
+    figure, (by_cost, by_clean) = _panels(2, height=3.6)
+    markers = itertools.cycle("osD^vP<X>h*")
+    for colour, marker, entry in zip(_colours(), markers, trained, strict=False):
+        results = entry.results
+        by_cost.plot(passes(results.model) / 1e6, results.union, marker, color=colour)
+        by_clean.plot(results.clean, results.union, marker, color=colour)
+    by_cost.set(ylabel="worst-case accuracy", xlabel="millions of passes in training", xlim=0)
+    by_clean.set(xlabel="clean accuracy")
+    by_clean.sharey(by_cost)
+    for axis in (by_cost.yaxis, by_clean.xaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    _legend(figure, by_cost, [entry.label for entry in trained])
     return _svg(figure)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import mean, stdev
 
-from pipeline.config.catalog import METHODS
 from pipeline.config.documents import flatten
 from pipeline.config.values import format_radius
 from pipeline.reporting import paper
@@ -21,6 +20,7 @@ HEADINGS = {
     "l1": "ℓ1",
     "l2": "ℓ2",
     "linf": "ℓ∞",
+    "ppgd": "PPGD",
 }
 # With more evaluations than this, each is compared with the first only.
 ALL_PAIRS_UP_TO = 5
@@ -46,20 +46,20 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in HEADINGS if name in self.rows[0].figures]
+        return [name for name in HEADINGS if any(name in row.figures for row in self.rows)]
 
 
 def build_tables(entries: Sequence[Entry]) -> list[Table]:
-    """Figures share a table only if they share their data and radii."""
-    by_setting = defaultdict(list)
-    for entry in entries:
-        by_setting[entry.results.data.fingerprint, *entry.results.radii.items()].append(entry)
+    """Figures share a table only if they share their data, their radii and any PPGD settings."""
     tables = []
-    for group in by_setting.values():
-        setting, published = describe_setting(group[0]), list(_paper_rows(group))
+    for group in comparable_groups(entries):
+        example = max(group, key=lambda entry: bool(entry.results.ppgd))
+        setting, published = describe_setting(example), list(_paper_rows(group))
         note = "Accuracy in per cent, with 95% intervals."
         if published:
             note += " The paper's rows are its authors' figures (Sriramanan, Gor and Feizi, 2022)."
+        if any("ppgd" in row.figures for row in published):
+            note += " Their PPGD is at 0.5 by AlexNet."
         tables += [
             Table("accuracy", setting, note, [*map(_measured_row, group), *published]),
             Table(
@@ -75,11 +75,25 @@ def build_tables(entries: Sequence[Entry]) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
+def comparable_groups(entries: Sequence[Entry]) -> list[list[Entry]]:
+    groups, first_ppgd = defaultdict(list), dict[object, str | None]()
+    settings = [(entry.results.data.fingerprint, *entry.results.radii.items()) for entry in entries]
+    perceptual = [
+        entry.results.ppgd.identity() if entry.results.ppgd else None for entry in entries
+    ]
+    for setting, ppgd in zip(settings, perceptual, strict=True):
+        first_ppgd[setting] = first_ppgd.get(setting) or ppgd
+    for entry, setting, ppgd in zip(entries, settings, perceptual, strict=True):
+        groups[setting, ppgd or first_ppgd[setting]].append(entry)
+    return list(groups.values())
+
+
 def describe_setting(entry: Entry) -> str:
     radii = (
         f"{HEADINGS[norm]} {format_radius(radius)}" for norm, radius in entry.results.radii.items()
     )
-    return f"{entry.results.data.name} at {', '.join(radii)}"
+    text, ppgd = f"{entry.results.data.name} at {', '.join(radii)}", entry.results.ppgd
+    return f"{text}; PPGD {ppgd.bound:g} by {ppgd.network}, outside the union" if ppgd else text
 
 
 def _measured_row(entry: Entry) -> Row:
@@ -88,7 +102,7 @@ def _measured_row(entry: Entry) -> Row:
         name: (mean_score if name == "average" and len(results.radii) > 1 else share)(scores)
         for name, scores in entry.scores().items()
     }
-    steps = METHODS[recipe.method.name].attack_steps if recipe else None
+    steps = round(recipe.method.cost.attack_steps, 2) if recipe else None
     return Row(entry.label, results.suite, results.images, steps, figures, bool(results.warnings))
 
 
@@ -98,7 +112,7 @@ def _paper_rows(group: Sequence[Entry]) -> Iterator[Row]:
             for name, (steps, *values) in table.rows.items():
                 figures = {
                     key: Estimate(value / 100)
-                    for key, value in zip(paper.FIGURES, values, strict=True)
+                    for key, value in zip(paper.FIGURES, values, strict=False)
                 }
                 label = f"{name} (paper, Table {table.number})"
                 yield Row(label, "AutoAttack", None, steps, figures, from_paper=True)
@@ -124,7 +138,8 @@ def _seed_rows(group: Sequence[Entry]) -> Iterator[Row]:
             and any(other.get(key) != value for other, _ in repeated)
         ]
         rows = [_measured_row(entry) for entry in members]
-        values = {name: [row.figures[name].value for row in rows] for name in rows[0].figures}
+        shared = [name for name in HEADINGS if all(name in row.figures for row in rows)]
+        values = {name: [row.figures[name].value for row in rows] for name in shared}
         yield Row(
             f"{' '.join(apart) or settings['method.name']} ({len(rows)} seeds)",
             rows[0].suite,
@@ -150,6 +165,7 @@ def _difference_rows(group: Sequence[Entry]) -> Iterator[Row]:
             {
                 name: paired_difference(scores[:count], before[name][:count])
                 for name, scores in new.scores().items()
+                if name in before
             },
             bool(old.results.warnings or new.results.warnings),
         )

@@ -4,7 +4,7 @@ import io
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rich import get_console
@@ -35,10 +35,12 @@ def log_to_console() -> None:
 @contextmanager
 def logging_to(path: Path) -> Iterator[None]:
     handler = logging.FileHandler(path, encoding="utf-8")
+    logging.raiseExceptions = False  # On a full disk, the next save says so once and clearly.
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     _root.addHandler(handler)
     try:
         yield
     finally:
         _root.removeHandler(handler)
-        handler.close()
+        with suppress(OSError):
+            handler.close()

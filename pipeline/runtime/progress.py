@@ -36,7 +36,8 @@ def progress(label: str, done: int, total: int, *, visible: bool = True) -> Iter
 
     def update(count: int, note: str) -> None:
         nonlocal last_line
-        bar.update(task, completed=count, note=note)
+        if not bar.disable:
+            bar.update(task, completed=count, note=note)
         now = time.monotonic()
         due = now - last_line >= SECONDS_BETWEEN_LINES or count == total
         if visible and due and count > done:

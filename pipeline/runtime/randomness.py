@@ -16,28 +16,38 @@ class Randomness:
     """One draw. Drawing again gives the same numbers, so `fork` for each use."""
 
     key: int
+    salt: Tensor | None = None  # mixed into the key on the device
 
     def fork(self, *labels: int | str) -> "Randomness":
-        digest = hashlib.blake2b(repr((self.key, *labels)).encode(), digest_size=8).digest()
-        return Randomness(int.from_bytes(digest) >> 1)
+        return Randomness(_hash(self.key, *labels), self.salt)
+
+    def on_device(self, device: torch.device) -> "Randomness":
+        """With all that varies in a tensor, which a compiled step takes as an input."""
+        return Randomness(0, torch.full((), self.key, device=device))
 
     def bits(self, shape: Sequence[int], device: torch.device) -> Tensor:
+        return self.bits_at(torch.arange(math.prod(shape), device=device)).view(*shape)
+
+    def bits_at(self, positions: Tensor) -> Tensor:
         """Uniform 32-bit values: each position's number, hashed with the key."""
-        values = torch.arange(math.prod(shape), device=device)
+        values, key = positions & _LOW_32, self.key if self.salt is None else self.salt ^ self.key
         # Odd multipliers below 2³¹ keep every product inside int64.
-        for key, multiplier in ((self.key & _LOW_32, 0x21F0AAAD), (self.key >> 32, 0x735A2D97)):
-            values ^= key
+        for half, multiplier in ((key & _LOW_32, 0x21F0AAAD), (key >> 32, 0x735A2D97)):
+            values ^= half
             values ^= values >> 16
             values *= multiplier
             values &= _LOW_32
-        return (values ^ (values >> 15)).view(*shape)
+        return values ^ (values >> 15)
 
     def integers(self, count: int, shape: Sequence[int], device: torch.device) -> Tensor:
         """From 0 to `count` − 1."""
         return (self.bits(shape, device) * count) >> 32
 
     def signs_like(self, like: Tensor) -> Tensor:
-        return self.integers(2, like.shape, like.device).to(like.dtype) * 2 - 1
+        words = self.bits([-(-like.numel() // 16), 1], like.device)
+        # Sixteen signs from each hash, which is the dear part.
+        signs = (words >> 16).int() & (2 ** torch.arange(16, device=like.device)).int()
+        return (signs.sign().to(like.dtype) * 2 - 1).flatten()[: like.numel()].view(like.shape)
 
     def uniform_like(self, like: Tensor) -> Tensor:
         """Strictly between −1 and 1."""
@@ -45,3 +55,8 @@ class Randomness:
 
     def normal_like(self, like: Tensor) -> Tensor:
         return self.uniform_like(like).erfinv() * math.sqrt(2)
+
+
+@torch.compiler.assume_constant_result
+def _hash(*values: int | str) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(values).encode(), digest_size=8).digest()) >> 1

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pipeline.errors import InputError, PipelineError, Stopped
+from pipeline.runtime.faults import lost_contact_explained, rank_timeout
 
 T = TypeVar("T")
 
@@ -42,15 +44,27 @@ class World:
     def is_main(self) -> bool:
         return self.rank == 0
 
+    def start_sum(self, tensor: Tensor) -> Callable[[], Tensor]:
+        """Begin to sum over the ranks, in place. Call what this returns for the result."""
+        work = dist.all_reduce(tensor, async_op=True) if self.size > 1 else None
+
+        def result() -> Tensor:
+            if work:
+                work.wait()
+            return tensor
+
+        return result
+
     def sum(self, tensor: Tensor) -> Tensor:
-        """Sum over the ranks, in place."""
-        if self.size > 1:
-            dist.all_reduce(tensor)
-        return tensor
+        return self.start_sum(tensor)()
+
+    def start_any(self, flag: bool) -> Callable[[], bool]:
+        """Whether any rank raised the flag. It travels between hosts, so no GPU waits for it."""
+        total = self.start_sum(torch.tensor([int(flag)]))
+        return lambda: bool(total())
 
     def any(self, flag: bool) -> bool:
-        """Whether any rank raised the flag. It travels between hosts, so no GPU waits for it."""
-        return bool(self.sum(torch.tensor([int(flag)])))
+        return self.start_any(flag)()
 
     def gather(self, value: T) -> list[T]:
         if self.size == 1:
@@ -78,9 +92,12 @@ def joined_world() -> Iterator[World]:
     """Join the other ranks: through NCCL for tensors on GPUs, and gloo for those on the host."""
     world = World.from_environment()
     if world.size > 1:
-        dist.init_process_group("cpu:gloo,cuda:nccl" if world.device.type == "cuda" else "gloo")
+        backend = "cpu:gloo,cuda:nccl" if world.device.type == "cuda" else "gloo"
+        with lost_contact_explained():
+            dist.init_process_group(backend, timeout=timedelta(seconds=rank_timeout()))
     try:
-        yield world
+        with lost_contact_explained():
+            yield world
     except Stopped:
         _leave()
         raise

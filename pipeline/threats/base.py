@@ -14,12 +14,21 @@ Scale = float | Tensor  # one for all images, or a column with one for each
 
 @dataclass(frozen=True)
 class Threat(ABC):
-    """The images within `radius` of a clean one and inside [0, 1]. Each method returns such."""
+    """The images within `budget` of a clean one and inside [0, 1]. Each method returns such.
+
+    In training, the curriculum's `share` of the radius is a tensor, so that a compiled step takes
+    it as an input. Such a threat never makes the host wait for the device.
+    """
 
     norm: ClassVar[str]
     order: ClassVar[float]
 
     radius: float
+    share: Tensor | None = None
+
+    @property
+    def budget(self) -> Scale:
+        return self.radius if self.share is None else self.radius * self.share
 
     @abstractmethod
     def project(self, images: Tensor, points: Tensor, scale: Scale = 1) -> Tensor:
@@ -39,6 +48,10 @@ class Threat(ABC):
         or ℓ2 ball.
         """
         return self.steepest(images, gradient)
+
+    def stride(self, points: Tensor, gradient: Tensor, length: Scale) -> Tensor:
+        """The steepest move from `points` of `length` times the radius, not yet projected."""
+        return points + length * (self.steepest(points, gradient) - points)
 
     def size(self, perturbation: Tensor) -> Tensor:
         return torch.linalg.vector_norm(perturbation.flatten(1), self.order, dim=1)

@@ -15,7 +15,7 @@ class L1(Threat):
 
     def project(self, images: Tensor, points: Tensor, scale: Scale = 1) -> Tensor:
         """Shorten every pixel's move by the least amount that brings the total within budget."""
-        direction, radius = points - images, self.radius * scale
+        direction, radius = points - images, self.budget * scale
         limit, wanted = room(images, direction), direction.flatten(1).abs()
 
         def moves(cut: Tensor) -> Tensor:
@@ -34,7 +34,7 @@ class L1(Threat):
         limit = room(images, gradient)
         order = self._largest_first(gradient.flatten(1).abs(), limit)
         ranked = limit.gather(1, order)
-        left = (self.radius - (ranked.cumsum(1) - ranked)).clamp(min=0)
+        left = (self.budget - (ranked.cumsum(1) - ranked)).clamp(min=0)
         distances = torch.zeros_like(limit).scatter(1, order, torch.minimum(ranked, left))
         return moved(images, gradient, distances)
 
@@ -43,13 +43,14 @@ class L1(Threat):
 
     def _largest_first(self, magnitude: Tensor, limit: Tensor) -> Tensor:
         """Pixels by falling magnitude: at least as many as the budget reaches."""
-        pixels = magnitude.shape[1]
-        # A few are nearly always enough, but checking that would make a GPU wait for the host.
-        count = 8 * int(self.radius) + 32 if magnitude.is_cpu else pixels
-        magnitude = magnitude * limit.sign()
-        while count < pixels:
+        pixels, magnitude = magnitude.shape[1], magnitude * limit.sign()
+        # Enough unless these pixels have, on average, under 1/16 of the range to move in.
+        count = min(16 * int(self.radius) + 64, pixels)
+        while True:
             order = magnitude.topk(count).indices
+            # Training does not wait to check. At worst, it leaves some of the budget unspent.
+            if self.share is not None or count == pixels:
+                return order
             if (limit.gather(1, order).sum(1) >= self.radius).all():
                 return order
-            count *= 4
-        return magnitude.argsort(dim=1, descending=True, stable=True)
+            count = min(4 * count, pixels)

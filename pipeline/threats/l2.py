@@ -17,15 +17,23 @@ class L2(Threat):
     order = 2
 
     def project(self, images: Tensor, points: Tensor, scale: Scale = 1) -> Tensor:
-        return _stretch(images, points - images, self.radius * scale, at_most=1)
+        return _stretch(images, points - images, self.budget * scale, at_most=1)
 
     def steepest(self, images: Tensor, gradient: Tensor) -> Tensor:
-        # Scaled first, or the squares of a very small or large gradient leave float32's range.
-        largest = gradient.abs().amax((1, 2, 3), keepdim=True)
-        return _stretch(images, gradient / largest.clamp(min=_TINY), self.radius, at_most=math.inf)
+        return _stretch(images, unit_length(gradient), self.budget, at_most=math.inf)
+
+    def stride(self, points: Tensor, gradient: Tensor, length: Scale) -> Tensor:
+        return points + length * self.budget * unit_length(gradient)
 
     def random_start(self, images: Tensor, randomness: Randomness) -> Tensor:
         return self.steepest(images, randomness.normal_like(images))
+
+
+def unit_length(directions: Tensor) -> Tensor:
+    """Each image scaled to an ℓ2 norm of 1, or left at zero."""
+    # By its largest value first, or the squares of a small or large gradient leave float32's range.
+    scaled = directions / directions.abs().amax((1, 2, 3), keepdim=True).clamp(min=_TINY)
+    return scaled / torch.linalg.vector_norm(scaled, dim=(1, 2, 3), keepdim=True).clamp(min=1)
 
 
 def _stretch(images: Tensor, direction: Tensor, radius: Scale, at_most: float) -> Tensor:

@@ -18,11 +18,19 @@ class EMA:
         self._decay = math.exp(-1 / horizon) if horizon else 0.0
         self._averages, self._sources = _floats(self.model), _floats(model)
 
-    def update(self, step: int, accepted: Tensor) -> None:
+    def update(self, step: int, accepted: Tensor | None) -> None:
+        """`accepted` says whether fp16 took the step. Without it the update is one fused call."""
         # As in Adam, the divisor leaves the initial weights out of the average.
         rate = (1 - self._decay) / (1 - self._decay ** (step + 1))
-        torch._foreach_lerp_(self._averages, self._sources, [accepted * rate] * len(self._sources))
+        if accepted is None:
+            torch._foreach_lerp_(self._averages, self._sources, rate)
+        else:
+            moves = torch._foreach_sub(self._sources, self._averages)
+            torch._foreach_mul_(moves, accepted * rate)
+            torch._foreach_add_(self._averages, moves)
 
 
 def _floats(model: Classifier) -> list[Tensor]:
-    return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+    """Each once, also where layers share it."""
+    tensors = (*model.parameters(), *model.buffers())
+    return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]

@@ -3,10 +3,16 @@
 import time
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
 
 from pipeline.config.recipe import Recipe
 from pipeline.data.augment import augment
 from pipeline.data.dataset import Dataset, Split
+from pipeline.data.extra import ExtraImages
 from pipeline.data.order import SampleOrder
 from pipeline.errors import InputError
 from pipeline.methods.base import Batch
@@ -17,16 +23,26 @@ from pipeline.runtime.world import World
 class Feed:
     def __init__(self, dataset: Dataset, recipe: Recipe, world: World) -> None:
         self.dataset, self._recipe, self._world = dataset, recipe, world
+        if not dataset.description.sizes["train"]:
+            raise InputError("This store is for evaluation alone. Prepare one without --splits.")
+        extra = recipe.data.extra
+        self.extra = ExtraImages(Path(extra), dataset.description) if extra else None
         self.validation_images = self._count("validation", recipe.data.validation_images)
+        if recipe.method.choice == "weighted" and not self.validation_images:
+            raise InputError(
+                "method.choice=weighted follows the validation loss. Use some validation images."
+            )
         images = self._count("train", recipe.data.train_images)
         if images < recipe.train.batch_size:
             raise InputError(
                 f"{images} training images do not fill one batch of {recipe.train.batch_size}. "
                 "Use more images, a smaller train.batch_size, or fewer ranks."
             )
-        self._order = SampleOrder(recipe.seed, images, recipe.train.batch_size)
+        self._order = SampleOrder(
+            recipe.seed, images, recipe.train.batch_size, recipe.data.crop_area
+        )
         self.steps_per_epoch = self._order.steps_per_epoch
-        self.total_steps = self.steps_per_epoch * recipe.train.epochs
+        self.total_steps = recipe.train.steps or self.steps_per_epoch * recipe.train.epochs
         self.seconds_waited = 0.0
 
     def check_readable(self) -> None:
@@ -45,14 +61,27 @@ class Feed:
             for step in steps:
                 asked = time.perf_counter()
                 pixels, labels = next(batches)
-                self.seconds_waited += time.perf_counter() - asked
                 mine = {}
                 for slot, *part in zip(slots, pixels.split(size), labels.split(size), strict=True):
-                    randomness = Randomness(recipe.seed).fork("slot", step, slot)
-                    mine[slot] = Batch(
-                        augment(part[0], recipe.data, randomness), part[1], randomness
+                    mine[slot] = self._mixed(
+                        part[0], part[1], Randomness(recipe.seed).fork("slot", step, slot)
                     )
-                yield step, mine
+                self.seconds_waited += time.perf_counter() - asked
+                yield step, {slot: self._augmented(batch) for slot, batch in mine.items()}
+
+    def _mixed(self, pixels: Tensor, labels: Tensor, randomness: Randomness) -> Batch:
+        """Extra images take the place of the slot's first ones."""
+        if self.extra:
+            count = self._recipe.extra_per_slot
+            others = self.extra.draw(count, randomness.fork("extra"), self._world.device)
+            pixels = torch.cat([others[0], pixels[count:]])
+            labels = torch.cat([others[1], labels[count:]])
+        return Batch(pixels, labels, randomness)
+
+    def _augmented(self, batch: Batch) -> Batch:
+        data = self._recipe.data
+        padding = 0 if self.dataset.description.photographs else data.crop_padding
+        return replace(batch, images=augment(batch.images, padding, data.flip, batch.randomness))
 
     def _count(self, split: Split, wanted: int | None) -> int:
         available = self.dataset.description.sizes[split]

@@ -1,37 +1,26 @@
 """One optimiser step over this rank's slots, and the state that it changes."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from pkgutil import resolve_name
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pipeline.artifacts.tensors import prefixed, under
-from pipeline.config.catalog import METHODS
 from pipeline.config.recipe import Recipe
-from pipeline.methods.base import Adversary, Batch, Method, Outcome
+from pipeline.methods.base import Batch
 from pipeline.methods.curriculum import Curriculum
-from pipeline.methods.network import Network
 from pipeline.models.classifier import Classifier
-from pipeline.runtime.precision import DTYPES
 from pipeline.runtime.world import World
+from pipeline.training.compiling import compile_mode
 from pipeline.training.ema import EMA
+from pipeline.training.objective import Measured, Objective
+from pipeline.training.optimizer import Optimizer
 from pipeline.training.statistics import RunningStatistics
 from pipeline.training.tally import Tally
-
-
-class _Objective(nn.Module):
-    """The whole loss as one module: DDP allows only one forward pass for each backward pass."""
-
-    def __init__(self, model: Classifier, network: Network, method: Method) -> None:
-        super().__init__()
-        self.model, self._network, self._method = model, network, method
-
-    def forward(self, batch: Batch, adversary: Adversary) -> Outcome:
-        return self._method(self._network, batch, adversary)
 
 
 class Learner:
@@ -43,23 +32,23 @@ class Learner:
         world: World,
         precision: str,
     ) -> None:
-        self._train, self._total_steps, self._world = recipe.train, total_steps, world
+        self._train, self._world = recipe.train, world
         self.model = model.to(world.device).train()
-        self.curriculum = Curriculum(recipe.method, recipe.threats, total_steps)
+        self.compile_mode = compile_mode(self.model, recipe, total_steps, world)
+        self.curriculum = Curriculum(recipe.method, recipe.radii, total_steps, recipe.seed)
         self.ema = EMA(self.model, recipe.train.ema_horizon * total_steps)
         self.tally = Tally(world.device)
-        self._statistics = RunningStatistics(self.model)
+        self.optimizer = Optimizer(self.model, recipe.train, total_steps)
+        self._statistics = RunningStatistics(self.model, world.device)
         self._one = torch.ones((), device=world.device)
-        self._scaler = torch.amp.GradScaler(world.device.type, enabled=precision == "fp16")
-        self._network = Network(
-            self.model,
-            DTYPES[precision],
-            scale=self._scaler.scale if precision == "fp16" else None,
-            after_pass=self._statistics.record_pass,
-            compiled=recipe.train.compile == "true",
+        on_gpu = world.device.type == "cuda"
+        self._generator = (
+            torch.cuda.default_generators[world.device.index] if on_gpu else torch.default_generator
         )
-        method = resolve_name(METHODS[recipe.method.name].loss)
-        self._objective: nn.Module = _Objective(self.model, self._network, method)
+        self._scaler = torch.amp.GradScaler(world.device.type, enabled=precision == "fp16")
+        self._objective: nn.Module = Objective(
+            self.model, recipe, self._statistics, precision, self.compile_mode
+        ).to(world.device)
         if world.size > 1:
             with warnings.catch_warnings():
                 # Its successor, forward_sync_buffers, is not in torch 2.11.
@@ -67,48 +56,33 @@ class Learner:
                 self._objective = DistributedDataParallel(
                     self._objective, broadcast_buffers=False, gradient_as_bucket_view=True
                 )
-        self._optimizer = torch.optim.SGD(
-            self.model.parameters(),
-            momentum=recipe.train.momentum,
-            weight_decay=recipe.train.weight_decay,
-            fused=True,
-        )
-        # Made now: fused SGD leaves them uninitialised if fp16 skips the first step.
-        self._momenta = {name: torch.zeros_like(value) for name, value in model.named_parameters()}
-        for name, value in model.named_parameters():
-            self._optimizer.state[value]["momentum_buffer"] = self._momenta[name]
-
-    def learning_rate(self, step: int) -> float:
-        """Up in a line over the warm-up, then down in a line to zero."""
-        done, warmup = (step + 0.5) / self._total_steps, self._train.warmup
-        share = done / warmup if done < warmup else (1 - done) / (1 - warmup)
-        return self._train.learning_rate * share
 
     def step(self, step: int, slots: Mapping[int, Batch]) -> Tensor:
         """Train on this rank's slots. Returns the last slot's attacked images."""
-        before, scale = self._statistics.current(), self._scaler.scale(self._one)
+        scale, is_scaled = self._scaler.scale(self._one), self._scaler.is_enabled()
         measurements = []
         for slot, batch in slots.items():
             with self._exchange_gradients(slot == max(slots)):
-                outcome = self._objective(batch, self.curriculum.adversary(step, slot))
-                loss = self._network.flag_overflow(outcome.loss)
-                self._scaler.scale(loss / len(slots)).backward()
-            terms = {"loss": outcome.loss, **outcome.terms}
-            values = torch.stack(list(terms.values())).detach()
-            measurements.append(torch.cat([values, self._statistics.take_slot_mean()]))
-        values, statistics = self._mean_over_slots(measurements).split([len(terms), len(before)])
+                measured = self._measure(step, slot, batch, scale if is_scaled else None)
+                values = torch.stack(list(measured.terms.values()))
+                measurements.append(torch.cat([values, measured.statistics]))
+                if slot == max(slots):  # These travel while the backward pass runs.
+                    total = self._world.start_sum(torch.stack(measurements).sum(0))
+                (measured.loss * (scale / len(slots))).backward()
+            if slot == min(slots) != max(slots) and self.compile_mode == "graphs":
+                # The first gradients lie in the graph's own memory, which the next slot reuses.
+                for value in self.model.parameters():
+                    value.grad = None if value.grad is None else value.grad.clone()
+        values, statistics = (total() / self._train.slots).tensor_split([len(values)])
 
-        self._optimizer.param_groups[0]["lr"] = self.learning_rate(step)
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
-        self._optimizer.zero_grad()
+        self.optimizer.take_step(step, self._scaler)
         # The scale falls exactly when fp16 overflowed and the optimiser skipped the step.
         new_scale = self._scaler.scale(self._one)
         accepted = new_scale >= scale
-        self._statistics.update(before, statistics, accepted)
-        self.ema.update(step, accepted)
-        self.tally.add(step, dict(zip(terms, values, strict=True)), accepted, new_scale)
-        return outcome.attacked
+        self._statistics.update(statistics, accepted)
+        self.ema.update(step, accepted if is_scaled else None)
+        self.tally.add(step, dict(zip(measured.terms, values, strict=True)), accepted, new_scale)
+        return measured.attacked
 
     def state_dict(self) -> dict[str, Tensor]:
         scaler = {
@@ -118,7 +92,7 @@ class Learner:
         return (
             prefixed("model", self.model.state_dict())
             | prefixed("ema", self.ema.model.state_dict())
-            | prefixed("momentum", self._momenta)
+            | prefixed("momentum", self.optimizer.momenta)
             | prefixed("scaler", scaler)
             | prefixed("tally", self.tally.state_dict())
         )
@@ -127,15 +101,20 @@ class Learner:
         self.model.load_state_dict(under("model", state))
         self.ema.model.load_state_dict(under("ema", state))
         for name, value in under("momentum", state).items():
-            self._momenta[name].copy_(value)
+            self.optimizer.momenta[name].copy_(value)
         if scaler := under("scaler", state):
             self._scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
         self.tally.load_state_dict(under("tally", state))
+
+    def _measure(self, step: int, slot: int, batch: Batch, scale: Tensor | None) -> Measured:
+        device, randomness = self._world.device, batch.randomness
+        self._generator.manual_seed(randomness.fork("layers").key)  # for dropout
+        if self.compile_mode == "graphs":
+            torch.compiler.cudagraph_mark_step_begin()
+        batch = replace(batch, randomness=randomness.on_device(device))
+        return self._objective(batch, self.curriculum.adversary(step, slot, device), scale)
 
     def _exchange_gradients(self, now: bool) -> AbstractContextManager[None]:
         if now or not isinstance(self._objective, DistributedDataParallel):
             return nullcontext()
         return self._objective.no_sync()
-
-    def _mean_over_slots(self, mine: Sequence[Tensor]) -> Tensor:
-        return self._world.sum(torch.stack(list(mine)).sum(0)) / self._train.slots

@@ -8,7 +8,9 @@ from torch.utils.tensorboard import SummaryWriter
 
 from pipeline.artifacts.metrics import append_metrics, read_metrics, rewrite_metrics
 from pipeline.artifacts.runs import RunFolder
+from pipeline.config.documents import flatten
 from pipeline.config.recipe import Recipe
+from pipeline.training.collapse import Reading
 
 GRID_IMAGES = 8
 
@@ -34,9 +36,21 @@ class Monitor:
         for section, values in groups.items():
             self._scalars(section, values, step)
 
-    def validation(self, step: int, epoch: float, accuracies: Mapping[str, float]) -> None:
-        append_metrics(self._metrics, {"step": step, "epoch": epoch, "validation": accuracies})
+    def validation(
+        self,
+        step: int,
+        epoch: float,
+        accuracies: Mapping[str, float],
+        readings: Mapping[str, Reading],
+        collapse: str | None,
+    ) -> None:
+        guard = {norm: reading._asdict() for norm, reading in readings.items()}
+        line = {"step": step, "epoch": epoch, "validation": accuracies, "guard": guard}
+        append_metrics(self._metrics, line | ({"collapse": collapse} if collapse else {}))
         self._scalars("validation", accuracies, step)
+        self._scalars("guard", flatten(guard) | {"collapsed": float(bool(collapse))}, step)
+        if collapse:
+            self._board.add_text("collapse", collapse, step)
 
     def images(self, step: int, norm: str, clean: Tensor, attacked: Tensor) -> None:
         """Three rows: clean, attacked, and their difference stretched to the full range."""

@@ -15,6 +15,8 @@ class Tally:
     def __init__(self, device: torch.device) -> None:
         self._sums: dict[str, Tensor] = {}
         self._count = torch.zeros((), device=device)
+        # Over about the last twenty steps, whenever the log was last written.
+        self.attacked_accuracy = torch.zeros((), device=device)
         self._diverged_at = torch.full((), _NEVER, device=device)
 
     def add(self, step: int, terms: Mapping[str, Tensor], accepted: Tensor, scale: Tensor) -> None:
@@ -22,6 +24,8 @@ class Tally:
         for name, value in terms.items():
             self._sums[name] = self._sums.get(name, 0) + torch.where(accepted, value, 0)
         self._count += accepted
+        if "attacked_accuracy" in terms:
+            self.attacked_accuracy.lerp_(terms["attacked_accuracy"], 0.05 * accepted)
         diverged = torch.where(accepted, ~terms["loss"].isfinite(), scale < 1)
         self._diverged_at = self._diverged_at.minimum(torch.where(diverged, step + 1, _NEVER))
 
@@ -39,8 +43,10 @@ class Tally:
         return {name: float(total) / count if count else None for name, total in sums.items()}
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"count": self._count} | prefixed("sum", self._sums)
+        state = {"count": self._count, "attacked_accuracy": self.attacked_accuracy}
+        return state | prefixed("sum", self._sums)
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._count.copy_(state["count"])
+        self.attacked_accuracy.fill_(state.get("attacked_accuracy", 0))
         self._sums = {name: total.to(self._count) for name, total in under("sum", state).items()}

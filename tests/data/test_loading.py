@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional as vision
 
-from pipeline.config.loading import load_recipe
 from pipeline.data.augment import augment
 from pipeline.data.opening import open_dataset
 from pipeline.data.order import SampleOrder
@@ -59,8 +58,7 @@ def test_augmentation_gives_every_one_of_torchvisions_crops_and_flips_and_nothin
     padded = vision.pad(vision.to_dtype(image.permute(2, 0, 1), torch.uint8), [2])
     crops = [vision.crop(padded, top, left, 6, 8) for top in range(5) for left in range(5)]
     expected = {(crop / 255).numpy().tobytes() for crop in crops + [crop.flip(2) for crop in crops]}
-    settings = load_recipe("cifar10-ncat", ["data.crop_padding=2"]).data
-    seen = augment(image.expand(1000, -1, -1, -1), settings, Randomness(0).fork("test"))
+    seen = augment(image.expand(1000, -1, -1, -1), 2, True, Randomness(0).fork("test"))
     assert {crop.numpy().tobytes() for crop in seen} == expected
 
 
@@ -76,7 +74,7 @@ def test_a_damaged_store_is_refused_and_prepare_mends_it(source, store, tmp_path
         (copy / name).unlink()
     with pytest.raises(InputError, match=f"{name} is .*prepare"):
         open_dataset(copy).held_out("test", range(1))
-        open_dataset(copy).training_batches(np.zeros((1, 2), int), CPU)
+        open_dataset(copy).training_batches(np.zeros((1, 2), int), None, CPU)
     prepare_cifar10(source, copy)
     assert (copy / name).read_bytes() == (store / name).read_bytes()
 

@@ -6,14 +6,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from pipeline import NCATLoss
 from pipeline.attacks.gradient import input_gradient
 from pipeline.config.loading import load_recipe
-from pipeline.methods.base import Adversary, Batch
+from pipeline.methods.base import Batch
 from pipeline.methods.curriculum import Curriculum
 from pipeline.methods.ncat import ncat_loss
 from pipeline.methods.network import Network
 from pipeline.models.resnet import resnet18
 from pipeline.runtime.randomness import Randomness
-from pipeline.threats import make_threat
-from tests.support import linear_problem
+from tests.support import CPU, linear_problem
 
 
 class Recorder(TorchDispatchMode):
@@ -32,7 +31,8 @@ def test_a_step_reads_nothing_back_uses_no_svd_and_costs_eight_passes(norm):
     model = resnet18(10).to("meta")
     images, labels = torch.empty(64, 3, 32, 32), torch.empty(64, dtype=torch.int64)
     batch = Batch(images.to("meta"), labels.to("meta"), Randomness(0))
-    adversary = Adversary(make_threat(norm, 0.03), weight=4, noise=0.01, group_size=64)
+    recipe = load_recipe("cifar10-ncat", [f"method.threats={norm}"])
+    adversary = Curriculum(recipe.method, recipe.radii, 100).adversary(50, 0, torch.device("meta"))
     with Recorder() as recorder:
         ncat_loss(Network(model), batch, adversary).loss.backward()
 
@@ -55,14 +55,14 @@ def test_a_step_reads_nothing_back_uses_no_svd_and_costs_eight_passes(norm):
 def test_threats_alternate_by_step_and_slot(overrides, expected):
     recipe = load_recipe("cifar10-ncat", overrides)
     curriculum = Curriculum(recipe.method, recipe.threats, 100)
-    norms = [[curriculum.adversary(step, slot).threat.norm for slot in (0, 1)] for step in range(4)]
+    norms = [[curriculum.norm(step, slot) for slot in (0, 1)] for step in range(4)]
     assert [" ".join(pair) for pair in norms] == expected
 
 
 def test_the_radius_rises_from_zero_and_is_held():
     recipe = load_recipe("cifar10-ncat-l1")
     curriculum = Curriculum(recipe.method, recipe.threats, 100)
-    radii = [curriculum.adversary(step, 0).threat.radius for step in (0, 45, 90, 99)]
+    radii = [float(curriculum.adversary(step, 0, CPU).threat.budget) for step in (0, 45, 90, 99)]
     assert radii == pytest.approx([0, 6, 12, 12])
 
 
@@ -73,10 +73,10 @@ def test_scaling_saves_an_fp16_attack_from_underflow_and_flags_its_overflow():
         return input_gradient(network.probe, images, lambda logits: 1e-8 * logits[:, 0])[1].sign()
 
     assert not signs(Network(model, torch.float16)).any()
-    scaled = Network(model, torch.float16, scale=lambda gradient: gradient * 2.0**16)
+    scaled = Network(model, torch.float16, scale=torch.tensor(2.0**16))
     assert (signs(scaled) == signs(Network(model))).float().mean() > 0.99
     assert scaled.flag_overflow(torch.tensor(2.0)) == 2
-    overflowing = Network(model, torch.float16, scale=lambda gradient: gradient * 2.0**50)
+    overflowing = Network(model, torch.float16, scale=torch.tensor(2.0**50))
     signs(overflowing)
     assert overflowing.flag_overflow(torch.tensor(2.0)).isnan()
 

@@ -48,7 +48,7 @@ def algorithm_1(model, velocity, step, batch):
     def nuclear(matrix):
         return torch.linalg.svdvals(matrix).sum()
 
-    noise = share * 4 / 255 * batch.randomness.fork("noise").signs_like(x)
+    noise = share * 4 / 255 * batch.randomness.on_device(x.device).fork("noise").signs_like(x)
     noisy, spare = (x + noise).clamp(0, 1).requires_grad_(), copy.deepcopy(model)
     logits = spare(noisy)
     objective = cross_entropy(logits, y, reduction="sum") + weight * nuclear(logits - spare(x))

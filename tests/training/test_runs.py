@@ -12,42 +12,23 @@ from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.metrics import read_metrics
 from pipeline.config.loading import load_recipe
 from pipeline.errors import PipelineError, Stopped
-from pipeline.runtime.stopping import StopRequest
-from tests.support import TINY, contents, kill_tree, run, started, train_here, wait_for
+from tests.support import (
+    StopAfter,
+    contents,
+    kill_tree,
+    run,
+    same_files,
+    started,
+    train_here,
+    wait_for,
+    words,
+)
 
 LONGER = ["train.epochs=6", "train.validate_every=3"]
 
 
 def state(folder):
     return load_checkpoint(folder / "checkpoints")[0]
-
-
-def same_files(first, second):
-    for path in (first / "checkpoints").iterdir():
-        if not path.name.startswith("step-") or path == max(path.parent.iterdir()):
-            assert path.read_bytes() == (second / "checkpoints" / path.name).read_bytes(), path.name
-    timeless = dict.fromkeys(["images_per_second", "data_wait"])
-    lines = [
-        [line | timeless for line in read_metrics(each / "metrics.jsonl")]
-        for each in (first, second)
-    ]
-    assert lines[0] == lines[1]
-
-
-def words(data, out, *overrides):
-    return "train", "cifar10-small", "--data", data, "--out", out, *TINY, *overrides
-
-
-class StopAfter(StopRequest):
-    """Asks to stop once it has been looked at so many times."""
-
-    def __init__(self, looks):
-        self.looks = looks
-
-    @property
-    def is_set(self):
-        self.looks -= 1
-        return self.looks < 0
 
 
 @pytest.fixture(scope="module")

@@ -6,13 +6,18 @@
 seed: 0                           # ours
 model:
   name: resnet18                  # paper
+  activation: null                # ours: the architecture's own
+  weights: null                   # ours: random
   mean: [0.4914, 0.4822, 0.4465]  # ours: CIFAR-10's channel means
   std: [0.2471, 0.2435, 0.2616]   # ours: CIFAR-10's channel deviations
 data:
   train_images: null              # NuAT: all that are not held out
   validation_images: null         # NuAT: all 1,000 that are held out
   crop_padding: 4                 # ours: the usual CIFAR-10 augmentation
-  flip: true                      # ours: likewise
+  crop_area: 0.08                 # ours: the usual ImageNet augmentation, for photographs only
+  flip: true                      # ours
+  extra: null                     # paper: no extra data
+  extra_share: 0.7                # ours: with data.extra only
 threats:
   linf: 8/255                     # paper
   l2: 0.5                         # paper
@@ -20,6 +25,8 @@ threats:
 method:
   name: ncat                      # paper
   threats: [linf, l1]             # paper
+  choice: alternate               # paper
+  choice_rate: 1                  # ours: with choice=weighted only
   period: 1                       # ours: the paper says only that it is fixed
   switch_together: false          # ours: with one slot this is the paper's alternation
   radius_ramp: 0.9                # paper: linear, then held; the share is our reading of Figure 1
@@ -27,11 +34,21 @@ method:
   weight_ramp: 1                  # NuAT
   noise: 4/255                    # NuAT: α
   group_size: 64                  # NuAT: its batch
+  label_smoothing: 0              # paper
+  random_start: true              # ours: for rfgsm and pgd
+  steps: 10                       # paper: for multi-step methods
+  l1_steps: null                  # paper: the same, except for sat
+  distance: self                  # ours: for pat
+  bound: 0.5                      # ours: for pat
 train:
   epochs: 100                     # NuAT
+  steps: null                     # ours
   batch_size: 64                  # NuAT
   micro_batch: 64                 # ours
+  optimizer: sgd                  # NuAT
   learning_rate: 0.1              # NuAT
+  muon_rate: 0.01                 # ours: with optimizer=muon only
+  muon_decay: 0.05                # ours: likewise
   warmup: 0.25                    # NuAT
   momentum: 0.9                   # NuAT
   weight_decay: 5e-4              # NuAT
@@ -39,5 +56,7 @@ train:
   precision: auto                 # ours
   compile: auto                   # ours
   validate_every: 5               # ours
+  on_collapse: stop               # ours
   checkpoint_every: 2000          # ours
   log_every: 100                  # ours
+  profile_at: null                # ours

@@ -1,0 +1,63 @@
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from launchers.commands.queueing import ClusterName, DryRun, Nodes, Shards, launch
+from pipeline.cli import options
+from pipeline.cli.app import path_option
+
+
+def reproduce(
+    experiment: Annotated[
+        Literal["table1", "table2", "table3", "figure1"], typer.Argument(help="From the paper.")
+    ],
+    cluster_name: ClusterName,
+    data: options.TrainingData,
+    out: Annotated[Path, path_option("DIR", "The folder for the runs and the report.")],
+    overrides: options.Overrides = None,
+    small: Annotated[
+        bool, typer.Option("--small", help="A small network, and the fast suite on 2,000 images.")
+    ] = False,
+    rows: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Default: those in the paper.")
+    ] = None,
+    equal: Annotated[
+        Literal["epochs", "passes"] | None,
+        typer.Option(help="What the rows have in common. Default: epochs; small tables, passes."),
+    ] = None,
+    nodes: Nodes = None,
+    shards: Shards = None,
+    suite: Annotated[str | None, typer.Option(metavar="standard|apgd|fast")] = None,
+    images: options.Images = None,
+    ppgd_network: options.PpgdNetwork = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Queue the rows of one of the paper's tables or its Figure 1, and their report."""
+    from launchers.cluster import load_cluster
+    from launchers.experiments import EXPERIMENTS, at_equal_passes, row_recipes
+
+    chosen, cluster = EXPERIMENTS[experiment], load_cluster(cluster_name, nodes, shards)
+    base, recipes = row_recipes(chosen, rows, small, overrides or [], out)
+    suite, ppgd = suite or ("fast" if small else "standard"), chosen.ppgd
+    request = options.make_request(locals())
+
+    from launchers.chain import training_chain
+    from pipeline.config.scaling import fit_to_ranks
+    from pipeline.data.opening import open_dataset
+    from pipeline.runtime.world import World
+    from pipeline.training.feed import Feed
+
+    with redirect_stdout(sys.stderr):
+        dataset = open_dataset(data)
+        if small and images is None:
+            request = request.model_copy(
+                update={"images": min(2000, dataset.description.sizes["test"])}
+            )
+        if equal == "passes" or (equal is None and small and chosen.equal_passes_when_small):
+            steps = Feed(dataset, fit_to_ranks(base, cluster.train.ranks), World()).total_steps
+            recipes = at_equal_passes(recipes, steps * base.method.cost.passes)
+        chain = training_chain(recipes, data, out, request, cluster)
+    launch(chain, cluster, dry_run)

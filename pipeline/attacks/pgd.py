@@ -1,0 +1,49 @@
+"""Projected gradient ascent on the cross-entropy, in one norm or in several at once."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pipeline.attacks.gradient import Model, input_gradient, losses_for, worst_of
+from pipeline.threats import Threat
+
+# In radii, over all the steps: enough to cross the ball from any start.
+_PATH_LENGTH = 2.5
+# MSD's least step. An image changes norm only when one step repays the projection.
+_MSD_STRIDE = 0.1
+
+
+def pgd(
+    model: Model, images: Tensor, labels: Tensor, threat: Threat, start: Tensor, steps: int
+) -> Tensor:
+    """Madry et al. (2018). Two passes a step."""
+    points = start
+    for _ in range(steps):
+        _, gradient = input_gradient(model, points, losses_for(labels))
+        points = _step(threat, images, points, gradient, _PATH_LENGTH / steps)
+    return points
+
+
+def msd(
+    model: Model,
+    images: Tensor,
+    labels: Tensor,
+    threats: Sequence[Threat],
+    steps: int,
+) -> Tensor:
+    """Maini, Wong and Kolter (2020): try a step in each norm, and keep each image's worst."""
+    points, losses = images, losses_for(labels)
+    length = max(_PATH_LENGTH / steps, _MSD_STRIDE)
+    for _ in range(steps):
+        _, gradient = input_gradient(model, points, losses)
+        tries = [_step(threat, images, points, gradient, length) for threat in threats]
+        with torch.no_grad():
+            points = worst_of(tries, [losses(model(each)) for each in tries])
+    return points
+
+
+def _step(
+    threat: Threat, images: Tensor, points: Tensor, gradient: Tensor, length: float
+) -> Tensor:
+    return threat.project(images, threat.stride(points, gradient, length))

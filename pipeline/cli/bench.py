@@ -1,0 +1,61 @@
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline.cli import options
+from pipeline.cli.app import path_option
+from pipeline.runtime.faults import out_of_memory_explained
+
+
+def bench(
+    recipe: options.RecipeName,
+    overrides: options.Overrides = None,
+    data: Annotated[
+        Path | None, path_option("DATA", "Time its loader too. Default: random pixels.", "--data")
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0, metavar="N", help="To time the step for.")] = 10,
+    out: options.JsonOut = None,
+) -> None:
+    """Time a recipe on this hardware, and say how long its run and evaluation would take."""
+    from pipeline.config.loading import load_recipe
+    from pipeline.config.scaling import radii_for
+
+    settings = load_recipe(recipe, overrides or [])
+    from rich.filesize import decimal
+
+    from pipeline.data.noise import Noise
+    from pipeline.data.opening import open_dataset
+    from pipeline.runtime.world import joined_world
+    from pipeline.training import bench as timing
+
+    is_for_imagenet = settings.threats.get("l1") == radii_for((3, 224, 224))["l1"]
+    dataset = open_dataset(data) if data else Noise(224 if is_for_imagenet else 32)
+    with joined_world() as world, out_of_memory_explained("Lower train.micro_batch."):
+        found = timing.bench(settings, dataset, world, seconds)
+    if not world.is_main:
+        return
+
+    def duration(seconds: float) -> str:
+        return str(timedelta(seconds=round(seconds)))
+
+    loader = found.loader_images_per_second
+    headroom = (
+        f"{loader:,.0f} images/s, {loader / found.images_per_second:,.1f}× what the step takes"
+    )
+    suites = (f"{suite} {duration(each)}" for suite, each in found.evaluation_seconds.items())
+    lines = {
+        "Hardware": f"{found.ranks} rank(s) of {found.device}, in {found.precision}",
+        "Data": f"{dataset.description.name}, in batches of {found.batch_size}",
+        "Step": f"{found.images_per_second:,.1f} images/s",
+        "Arithmetic": f"{found.flops / found.matrix_peak:.0%} of the measured matrix peak, "
+        f"{found.matrix_peak / 1e12:.3g} TFLOP/s a rank",
+        "Peak memory": f"{decimal(found.peak_memory)} a rank",
+        "Loader": headroom if data else "not timed; add --data",
+        "Training": f"about {duration(found.training_seconds)}",
+        "Evaluation": f"roughly {', '.join(suites)}",
+    }
+    print("\n".join(f"{name:<13}{text}" for name, text in lines.items()))
+    if out:
+        found.write(out)

@@ -1,0 +1,95 @@
+"""Training batches from the JPEGs in a `.beton` file, through FFCV's decoder.
+
+FFCV's own pipeline draws its crops from Numba's generator, by whichever thread gets an image. So
+its decoder and resizer are called from here, with boxes of ours.
+"""
+
+import os
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numba
+import numpy as np
+import torch
+
+from pipeline.data.beton import Reader, imdecode, resize_crop
+from pipeline.data.crops import Crops
+from pipeline.data.dataset import Pixels, to_device
+from pipeline.errors import PipelineError
+
+_BATCHES_AHEAD = 3
+_IMAGES_A_TASK = 16
+_MOST_THREADS = 32
+
+_imdecode, _resize_crop = numba.njit(imdecode), numba.njit(resize_crop)
+
+
+@numba.njit(nogil=True)
+def _decode(file: np.ndarray, rows: np.ndarray, out: np.ndarray) -> int:
+    """Each row is an offset, a length, a height, a width and a box. Returns how many failed."""
+    whole, failed = np.empty((rows[:, 2] * rows[:, 3]).max() * 3, np.uint8), 0
+    for place in range(len(rows)):
+        start, length, height, width, top, bottom, left, right = rows[place]
+        image = whole[: height * width * 3].reshape(height, width, 3)
+        jpeg = file[start : start + length]
+        failed += (
+            _imdecode(jpeg, image, height, width, height, width, 0, 0, 1, 1, False, False) != 0
+        )
+        _resize_crop(image, top, bottom, left, right, out[place])
+    # Numba frees an array after its last use, and the library has only its address.
+    return failed + 0 * whole[0]
+
+
+def decoding_threads() -> int:
+    """This rank's share of the cores. SLURM gives each rank its own; torchrun's share them all."""
+    cores = len(os.sched_getaffinity(0))
+    if cores == os.cpu_count() or "TORCHELASTIC_RUN_ID" in os.environ:
+        cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return min(max(cores, 1), _MOST_THREADS)
+
+
+class JpegReader:
+    """The file is mapped, so it may be larger than memory and ranks share what is cached."""
+
+    def __init__(self, path: Path, side: int) -> None:
+        reader, self._side = Reader(str(path)), side
+        self._file = np.asarray(np.memmap(path, np.uint8, mode="r"))
+        images, labels = (reader.metadata[name] for name in reader.metadata.dtype.names)
+        columns = images["data_ptr"], reader.alloc_table["size"], images["height"], images["width"]
+        self._rows = np.column_stack([column.astype(np.int64) for column in columns])
+        self._labels = labels.astype(np.int64)
+
+    def batches(
+        self, order: np.ndarray, crops: Crops, device: torch.device
+    ) -> Generator[Pixels, None, None]:
+        waiting: deque[tuple[Pixels, list[Future[int]]]] = deque()
+        pool = ThreadPoolExecutor(decoding_threads())
+        try:
+            for indices in order:
+                waiting.append(self._begin(indices, crops, pool, device))
+                if len(waiting) > _BATCHES_AHEAD:
+                    yield _finish(*waiting.popleft(), device)
+            while waiting:
+                yield _finish(*waiting.popleft(), device)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _begin(
+        self, indices: np.ndarray, crops: Crops, pool: ThreadPoolExecutor, device: torch.device
+    ) -> tuple[Pixels, list[Future[int]]]:
+        rows, shape = self._rows[indices], (len(indices), self._side, self._side, 3)
+        rows = np.hstack([rows, crops.boxes(indices, rows[:, 2], rows[:, 3])])
+        images = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+        parts = (slice(at, at + _IMAGES_A_TASK) for at in range(0, len(rows), _IMAGES_A_TASK))
+        tasks = [
+            pool.submit(_decode, self._file, rows[part], images.numpy()[part]) for part in parts
+        ]
+        return (images, torch.from_numpy(self._labels[indices])), tasks
+
+
+def _finish(batch: Pixels, tasks: list[Future[int]], device: torch.device) -> Pixels:
+    if any(task.result() for task in tasks):
+        raise PipelineError("A JPEG in the store cannot be decoded. Prepare the store again.")
+    return to_device(batch[0], device), to_device(batch[1], device)

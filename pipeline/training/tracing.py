@@ -1,0 +1,34 @@
+"""A profiler trace of a few steps, for Perfetto or chrome://tracing."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from torch import profiler
+
+from pipeline.artifacts.files import replacing
+from pipeline.runtime.world import World
+
+log = logging.getLogger(__name__)
+
+STEPS = 6
+
+
+@contextmanager
+def tracing(
+    first: int | None, done: int, folder: Path, world: World
+) -> Iterator[Callable[[], None]]:
+    """Yields what to call after each step. Rank 0 is traced, from after step `first`."""
+    if first is None or not world.is_main:
+        yield lambda: None
+        return
+
+    def save(profile: profiler.profile) -> None:
+        with replacing(folder / "trace.json") as temporary:
+            profile.export_chrome_trace(str(temporary))
+        log.info("Wrote the profiler's trace to %s.", folder / "trace.json")
+
+    schedule = profiler.schedule(wait=max(first - done - 1, 0), warmup=1, active=STEPS, repeat=1)
+    with profiler.profile(schedule=schedule, on_trace_ready=save, record_shapes=True) as profile:
+        yield profile.step

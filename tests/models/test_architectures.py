@@ -1,0 +1,151 @@
+import os
+import pickle
+
+import pytest
+import torch
+import torchvision
+from torch import nn
+
+from pipeline import load_model
+from pipeline.config.loading import load_recipe, shipped_recipes
+from pipeline.config.scaling import fit_to_images, radii_for
+from pipeline.data.noise import Noise
+from pipeline.errors import Stopped
+from pipeline.models.classifier import Blueprint, Classifier
+from pipeline.runtime.world import World
+from pipeline.training.feed import Feed
+from pipeline.training.learner import Learner
+from pipeline.training.start import first_model
+from tests.support import StopAfter, same_files, train_here, words
+
+SHORT = ["train.steps=3", "data.validation_images=0"]
+FACTORY = """
+from torch import nn
+
+def build(classes):
+    layers = nn.Conv2d(3, 8, 4, 4), nn.ReLU(), nn.Dropout(0.3), nn.Flatten()
+    return nn.Sequential(*layers, nn.Linear(512, classes))
+
+def wrong():
+    return build(7)
+"""
+
+
+def blueprint(name, classes, *overrides):
+    settings = load_recipe("cifar10-ncat", [f"model.name={name}", *overrides]).model
+    return Blueprint(model=settings, classes=classes, image_shape=(3, 32, 32))
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "count"),
+    [
+        # Zagoruyko and Komodakis give 36.5, 11.0 and 2.2 million.
+        ("wrn-28-10", 10, 36_479_194),
+        ("wrn-16-8", 10, 10_961_370),
+        ("wrn-40-2", 10, 2_243_546),
+        (
+            "torchvision:resnet18",
+            1000,
+            torchvision.models.ResNet18_Weights.DEFAULT.meta["num_params"],
+        ),
+        (
+            "torchvision:resnet50",
+            1000,
+            torchvision.models.ResNet50_Weights.DEFAULT.meta["num_params"],
+        ),
+        ("timm:resnet18.a1_in1k", 1000, 11_689_512),
+    ],
+)
+def test_parameter_counts_are_the_published_ones(name, classes, count):
+    with torch.device("meta"):
+        model = Classifier(blueprint(name, classes))
+    assert sum(value.numel() for value in model.parameters()) == count
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_every_shipped_recipe_takes_an_optimiser_step(name):
+    dataset = Noise(224 if name.startswith("imagenet") else 32)
+    recipe = load_recipe(name, ["train.batch_size=2", "train.compile=false"])
+    recipe = fit_to_images(recipe, dataset.description.image_shape)
+    learner = Learner(first_model(recipe, dataset.description, True), recipe, 10, World(), "fp32")
+    before = [value.clone() for value in learner.model.parameters()]
+    for step, slots in Feed(dataset, recipe, World()).steps(range(5, 6)):
+        learner.step(step, slots)
+    learner.tally.check()
+    assert not any(map(torch.equal, before, learner.model.parameters()))
+
+
+def test_radii_that_follow_the_size_meet_the_papers_at_both_ends():
+    assert radii_for((3, 32, 32)) == load_recipe("cifar10-ncat").radii
+    assert radii_for((3, 224, 224)) == load_recipe("imagenet100-ncat").radii
+    recipe = fit_to_images(load_recipe("folder-ncat", ["threats.linf=2/255"]), (3, 96, 96))
+    assert (recipe.radii["linf"], recipe.method.noise) == (2 / 255, 1 / 255)
+    assert 12 < recipe.radii["l1"] < 255
+
+
+@pytest.mark.parametrize("name", ["wrn-10-1", "torchvision:resnet18", "timm:resnet10t"])
+def test_the_activation_is_replaced_everywhere(name):
+    model = Classifier(blueprint(name, 10, "model.activation=SiLU"))
+    kinds = {type(layer) for layer in model.modules()}
+    assert nn.SiLU in kinds and nn.ReLU not in kinds
+
+
+def test_a_factory_with_dropout_resumes_exactly_and_runs_only_for_who_named_it(
+    cli, source, tmp_path, monkeypatch
+):
+    (tmp_path / "net.py").write_text(FACTORY)
+    monkeypatch.chdir(tmp_path)
+    settings = [*SHORT, "model.name=net.py:build"]
+    with pytest.raises(Stopped):
+        train_here(source, tmp_path / "broken", *settings, stop=StopAfter(0))
+    same_files(*(train_here(source, tmp_path / name, *settings) for name in ("whole", "broken")))
+    assert "not (2, 10)" in cli(
+        *words(source, tmp_path / "bad", "model.name=net.py:wrong"), status=2
+    )
+
+    monkeypatch.chdir("/")
+    assert load_model(tmp_path / "whole")(torch.rand(1, 3, 32, 32)).shape == (1, 10)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another user"))
+    with pytest.raises(ValueError, match="NCAT_FACTORY"):
+        load_model(tmp_path / "whole")
+    monkeypatch.setenv(
+        "NCAT_FACTORY", f"{(tmp_path / 'net.py').rename(tmp_path / 'moved.py')}:build"
+    )
+    cli("export", tmp_path / "whole", "--out", tmp_path / "model.safetensors")
+
+
+def test_a_run_starts_from_given_weights_with_a_new_head_where_needed(trained, tmp_path):
+    description, theirs = Noise(32).description, load_model(trained)
+    network = Classifier(blueprint("small", 7), seed=5).network
+    state = {f"module.{name}": value for name, value in network.state_dict().items()}
+    torch.save({"state_dict": state, "epoch": 3}, tmp_path / "seven.pth")
+
+    def start(weights, *overrides):
+        recipe = load_recipe("cifar10-small", [f"model.weights={weights}", *overrides])
+        return first_model(recipe, description, with_weights=True)
+
+    torch.testing.assert_close(start(trained).state_dict(), theirs.state_dict(), rtol=0, atol=0)
+    mine = start(tmp_path / "seven.pth").network
+    assert mine[1].weight.equal(network[1].weight) and mine[-1].out_features == 10
+    with pytest.raises(ValueError, match="are not for wrn-10-1"):
+        start(trained, "model.name=wrn-10-1")
+
+    class Hostile:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (tmp_path / "hostile.pt").write_bytes(pickle.dumps({"weight": Hostile()}, 2))
+    with pytest.raises(ValueError, match="more than tensors"):
+        start(tmp_path / "hostile.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_pretrained_weights_are_timms(pretrained_name):
+    import timm
+
+    recipe = load_recipe(
+        "imagenet100-ncat", [f"model.name={pretrained_name}", "model.weights=pretrained"]
+    )
+    ours = first_model(recipe, Noise(224).description, with_weights=True).network
+    theirs = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    assert ours.layer4[1].conv2.weight.equal(theirs.layer4[1].conv2.weight)
