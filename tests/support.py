@@ -104,6 +104,17 @@ class StopAfter(StopRequest):
         return self.looks < 0
 
 
+class StopOnce(StopRequest):
+    """Asks to stop once the condition holds."""
+
+    def __init__(self, condition):
+        self.condition = condition
+
+    @property
+    def is_set(self):
+        return self.condition()
+
+
 def words(data, out, *overrides):
     return "train", "cifar10-small", "--data", data, "--out", out, *TINY, *overrides
 

@@ -1,5 +1,7 @@
 """Seeded augmentation on the device, so that every loader gives the same batches."""
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -9,18 +11,23 @@ from pipeline.runtime.randomness import Randomness
 
 
 def augment(pixels: Tensor, padding: int, flip: bool, randomness: Randomness) -> Tensor:
-    """A random crop of each image padded with black, mirrored half the time, in [0, 1]."""
+    """A random crop of each image padded with black, mirrored half the time, in [0, 1].
+
+    It copies whole rows, which is several times faster than gathering pixels.
+    """
     count, height, width, channels = pixels.shape
-    device = pixels.device
-    if padding:
-        top, left = randomness.fork("crop").integers(2 * padding + 1, (2, count, 1), device)
-        rows = top + torch.arange(height, device=device)
-        columns = left + torch.arange(width, device=device)
-        padded = pad(pixels, (0, 0, padding, padding, padding, padding)).flatten(1, 2)
-        places = rows[:, :, None] * (width + 2 * padding) + columns[:, None, :]
-        pixels = padded.gather(1, places.view(count, -1, 1).expand(-1, -1, channels))
-    images = to_unit_range(pixels.view(count, height, width, channels))
-    if flip:
-        mirrored = randomness.fork("flip").integers(2, (count, 1, 1, 1), device).bool()
-        images = torch.where(mirrored, images.flip(3), images)
-    return images
+    planes = pad(pixels.permute(0, 3, 1, 2).contiguous(), [padding] * 4)
+    source = torch.stack([planes, planes.flip(3)]) if flip else planes[None]
+    starts, shifts = _row_places(source.shape, padding, pixels.device)
+    chosen = shifts[randomness.fork("crop").integers(len(shifts), [count, 1], pixels.device)]
+    rows = source.flatten().unfold(0, width, 1).index_select(0, (starts + chosen).flatten())
+    return to_unit_range(rows.view(count, channels, height, width).permute(0, 2, 3, 1))
+
+
+@lru_cache(maxsize=4)
+def _row_places(shape: torch.Size, padding: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Where each image's rows start in its first crop, and how far on each possible crop lies."""
+    span, width = 2 * padding + 1, shape[-1]
+    rows = torch.arange(shape[:-1].numel(), device=device).view(shape[:-1]) * width
+    shifts = rows[:, 0, 0, :span, None] + torch.arange(span, device=device)
+    return rows[0, :, :, : shape[-2] - 2 * padding].flatten(1), shifts.flatten()

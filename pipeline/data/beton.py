@@ -120,4 +120,4 @@ def _next_batch(epoch: EpochIterator, device: torch.device) -> Pixels:
 
 def _own_copy(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """FFCV reuses its buffers."""
-    return to_device(torch.from_numpy(array.copy()), device)
+    return to_device(torch.from_numpy(array).clone(), device)

@@ -92,7 +92,7 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
 
 def to_unit_range(pixels: Tensor) -> Tensor:
     """From stored pixels to what a model takes: float32 in [0, 1], channels first."""
-    return pixels.permute(0, 3, 1, 2).contiguous() / 255
+    return pixels.permute(0, 3, 1, 2).contiguous().float().div_(255)
 
 
 def held_out_images(

@@ -32,20 +32,24 @@ def progress(label: str, done: int, total: int, *, visible: bool = True) -> Iter
     )
     task = bar.add_task(label, total=total, completed=done, note="")
     bar.advance(task, 0)
-    started, last_line = time.monotonic(), -float("inf")
+    first: tuple[int, float] | None = None
+    last_line = -float("inf")
 
     def update(count: int, note: str) -> None:
-        nonlocal last_line
+        nonlocal first, last_line
         if not bar.disable:
             bar.update(task, completed=count, note=note)
         now = time.monotonic()
         due = now - last_line >= SECONDS_BETWEEN_LINES or count == total
         if visible and due and count > done:
+            # From the first update on: the time before it went into starting up.
+            first = first or (count, now)
+            pace = (now - first[1]) / max(count - first[0], 1)
+            left = f", {timedelta(seconds=round(pace * (total - count)))} left" if pace else ""
             last_line = now
-            left = timedelta(seconds=round((now - started) / (count - done) * (total - count)))
             # Where the bar is shown, the line goes only to the log file.
             level = logging.DEBUG if on_terminal else logging.INFO
-            log.log(level, "%s %d/%d, %s left. %s", label, count, total, left, note)
+            log.log(level, "%s %d/%d%s. %s", label, count, total, left, note)
 
     if bar.disable:
         yield update

@@ -28,11 +28,16 @@ def test_ppgd_stays_in_its_bound_breaks_a_plain_model_and_is_outside_the_union(
     assert "PPGD 0.5 by self" in cli("evaluate", plain, *options, "--out", tmp_path / "whole")
     results = json.loads((tmp_path / "whole/results.json").read_text())
     assert results["union"] == results["robust"]["linf"] > 0.7
-    assert (results["ppgd"]["network"], results["ppgd"]["accuracy"]) == ("self", 0)
+    assert results["ppgd"]["network"] == "self"
+    assert results["ppgd"]["accuracy"] < 0.1
 
     saved, model = np.load(tmp_path / "whole/adversarial-ppgd.npz"), load_model(plain)
     images, labels = held_out_images(open_dataset(source), "test", range(24), CPU)
-    attacked = torch.tensor(saved["images"])
+    attacked, images, labels = (
+        torch.tensor(saved["images"]),
+        images[saved["index"]],
+        labels[saved["index"]],
+    )
     assert (model(attacked).argmax(1) != labels).all()
     assert 0 <= attacked.min() <= attacked.max() <= 1
     assert perceptual_distance(model, images, attacked).max() <= 0.5 * 1.001

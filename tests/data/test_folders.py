@@ -175,7 +175,7 @@ def test_crops_have_torchvisions_distribution(height, width):
 
 
 def test_a_crop_is_of_the_right_image_and_place_whichever_rank_loads_it(cli, folder, tmp_path):
-    prepare(cli, folder, "--validation-share=0")
+    prepare(cli, folder, "--validation-share=0", "--size=224")
     store, order = open_dataset(tmp_path / "store"), SampleOrder(3, 10, 10, 0.08)
     ((whole, labels),) = order.batches(store, range(1, 2), slice(None), CPU)
     ((half, _),) = order.batches(store, range(1, 2), slice(5, 10), CPU)

@@ -29,9 +29,7 @@ def prepare(cli):
 
 
 def test_the_default_classes_are_the_papers(photographs):
-    assert (
-        all_classes()[::10] == (photographs.parent / "imagenet100-classes.txt").read_text().split()
-    )
+    assert all_classes()[::10] == read_class_list(photographs.parent / "imagenet100-classes.txt")
 
 
 def test_pixels_and_clean_verdicts_are_those_of_plain_torchvision(

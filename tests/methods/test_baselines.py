@@ -18,7 +18,15 @@ from pipeline.models.classifier import Blueprint, Classifier
 from pipeline.runtime.randomness import Randomness
 from pipeline.runtime.world import World
 from pipeline.training.learner import Learner
-from tests.support import StopAfter, perceptual_distance, run, same_files, train_here, words
+from tests.support import (
+    StopAfter,
+    StopOnce,
+    perceptual_distance,
+    run,
+    same_files,
+    train_here,
+    words,
+)
 
 # Attack steps, and passes with a forward, an input gradient and a weight gradient as one each.
 DEFINED = {
@@ -138,8 +146,9 @@ def test_threats_are_drawn_by_their_weights():
 def test_weights_follow_the_validation_loss_on_every_rank_and_across_a_resume(source, tmp_path):
     settings = ["method.choice=weighted", "method.choice_rate=20", "train.epochs=3"]
     whole = train_here(source, tmp_path / "whole", *settings)
+    stop = StopOnce(lambda: (tmp_path / "broken/checkpoints/best.safetensors").exists())
     with pytest.raises(Stopped, match="at step 8"):
-        train_here(source, tmp_path / "broken", *settings, stop=StopAfter(7))
+        train_here(source, tmp_path / "broken", *settings, stop=stop)
     run(*words(source, tmp_path / "broken", *settings), ranks=2)
     same_files(whole, tmp_path / "broken")
 

@@ -1,0 +1,49 @@
+"""The time that `fast` takes on ResNet-18 and 10,000 images, with no data set at hand.
+
+The images are scikit-learn's digits, shifted at random, and the model is trained on them for a few
+seconds. How many passes an image needs depends on the model, so their rate is printed too.
+"""
+
+import time
+
+import torch
+import typer
+
+from pipeline import evaluate
+from pipeline.config.loading import load_recipe
+from pipeline.data.augment import augment
+from pipeline.data.dataset import Labelled, MemoryDataset
+from pipeline.data.digits import read_digits
+from pipeline.runtime.precision import choose_precision
+from pipeline.runtime.randomness import Randomness
+from pipeline.runtime.world import World
+from pipeline.training.feed import Feed
+from pipeline.training.learner import Learner
+from pipeline.training.start import first_model
+
+
+def main(tiny: bool = False) -> None:
+    digits, world = read_digits(), World.from_environment()
+    splits = {
+        split: Labelled(part.images.repeat(2, 1).repeat(2, 2), part.labels)
+        for split, part in digits.splits.items()
+    }
+    dataset = MemoryDataset("digits", digits.description.classes, splits)
+    settings = ["model.name=small", "train.steps=20"] if tiny else ["train.steps=400"]
+    recipe = load_recipe("cifar10-ncat", [*settings, "data.flip=false"])
+    feed, model = Feed(dataset, recipe, world), first_model(recipe, dataset.description, False)
+    learner = Learner(model, recipe, feed.total_steps, world, choose_precision("auto", world))
+    for step, slots in feed.steps(range(feed.total_steps)):
+        learner.step(step, slots)
+
+    pixels, labels = dataset.held_out("test", range(300))
+    rows = torch.arange(20 if tiny else 10_000) % len(labels)
+    images, started = augment(pixels[rows], 4, False, Randomness(0)), time.perf_counter()
+    found = evaluate(learner.ema.model, images, labels[rows], suite="fast")
+    taken, passes = time.perf_counter() - started, found.passes.forward + found.passes.backward
+    print(f"{len(rows):,} images in {taken:.1f} s; {found.union:.1%} survive all three threats.")
+    print(f"{passes / len(rows):.0f} passes an image, at {passes / taken:,.0f} a second.")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,127 @@
+"""The compiled step. On a machine with a GPU these run there."""
+
+import copy
+import json
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.nn.utils import parameters_to_vector
+
+from pipeline.config.loading import load_recipe
+from pipeline.data.noise import Noise
+from pipeline.runtime.world import World
+from pipeline.training.compiling import compile_mode
+from pipeline.training.feed import Feed
+from pipeline.training.learner import Learner
+from pipeline.training.start import first_model
+from tests.support import words
+
+ON_GPU = torch.cuda.is_available()
+TINY_NETWORK = """
+from torch import nn
+
+def build(classes):
+    layers = nn.Conv2d(3, 8, 4, 4, bias=False), nn.BatchNorm2d(8), nn.SiLU(), nn.Flatten()
+    return nn.Sequential(*layers, nn.Linear(512, classes))
+"""
+
+
+@pytest.fixture
+def take_steps(tmp_path):
+    """From the middle of a run, on two slots. Returns the learner and its change of weights."""
+    (tmp_path / "net.py").write_text(TINY_NETWORK)
+    torch.compiler.reset()
+
+    def take(precision, *overrides, steps=range(50, 54)):
+        settings = [f"model.name={tmp_path}/net.py:build", "train.batch_size=32"]
+        settings += ["train.micro_batch=16", "train.learning_rate=0.003", *overrides]
+        recipe, world, dataset = (
+            load_recipe("cifar10-ncat", settings),
+            World.from_environment(),
+            Noise(32),
+        )
+        model = first_model(recipe, dataset.description, False)
+        first = parameters_to_vector(copy.deepcopy(model).parameters())
+        learner = Learner(model, recipe, 100, world, precision)
+        if precision == "fp16":
+            learner.load_state_dict(learner.state_dict() | {"scaler/scale": torch.tensor(256.0)})
+        batches = list(Feed(dataset, recipe, world).steps(steps))
+        for step, slots in batches:
+            learner.step(step, slots)
+        return learner, parameters_to_vector(model.parameters()).cpu() - first, batches
+
+    return take
+
+
+@pytest.mark.parametrize(
+    ("precision", "method", "graphs"),
+    [("fp16", "ncat", 2), ("fp32", "rfgsm", 1), ("bf16", "pgd", 2)],
+)
+def test_there_is_one_graph_for_each_threat_with_no_break_and_no_recompiling(
+    take_steps, precision, method, graphs
+):
+    counter = CompileCounterWithBackend("aot_eager")
+    with (
+        torch.compiler.set_stance(force_backend=counter),
+        torch._dynamo.error_on_graph_break(True),
+    ):
+        _, compiled, _ = take_steps(precision, f"method.name={method}", "train.compile=true")
+    assert counter.frame_count == graphs
+    _, eager, _ = take_steps(precision, f"method.name={method}")
+    assert (compiled - eager).norm() < 0.02 * eager.norm()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["true", "graphs"] if ON_GPU else ["true"])
+def test_the_compiled_step_agrees_with_the_eager_float32_one(take_steps, mode):
+    threats = [] if ON_GPU else ["method.threats=l1"]
+    exact, expected, _ = take_steps("fp32", *threats)
+    learner, found, _ = take_steps("bf16", f"train.compile={mode}", *threats)
+    rounding = (take_steps("bf16", *threats)[1] - expected).norm()
+    assert (found - expected).norm() < 1.5 * rounding < 0.4 * expected.norm()
+    assert learner.tally.take_means()["loss"] == pytest.approx(
+        exact.tally.take_means()["loss"], rel=0.01
+    )
+    torch.testing.assert_close(
+        learner.ema.model.state_dict(), exact.ema.model.state_dict(), atol=0.01, rtol=0
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not ON_GPU, reason="there is no GPU")
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("method", ["ncat", "max"])
+def test_a_step_never_waits_for_the_gpu(take_steps, precision, method):
+    learner, _, batches = take_steps(precision, f"method.name={method}")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for step, slots in batches:
+            learner.step(step, slots)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    learner.tally.check()
+
+
+def test_auto_compiles_only_a_long_run():
+    def mode(name, steps):
+        recipe = load_recipe(name)
+        return compile_mode(
+            first_model(recipe, Noise(32).description, False), recipe, steps, World()
+        )
+
+    assert (mode("cifar10-small", 8404), mode("cifar10-ncat", 76_500)) == ("false", "true")
+
+
+def test_bench_and_the_profiler_say_where_the_time_goes(cli, source, tmp_path):
+    printed = cli(
+        "bench", "cifar10-small", "--data", source, "--seconds=0", "--out", tmp_path / "b.json"
+    )
+    found = json.loads((tmp_path / "b.json").read_text())
+    assert f"{found['images_per_second']:,.1f} images/s" in printed
+    # 10.4 million multiplications and as many additions a pass, and eight passes.
+    assert found["flops"] / found["images_per_second"] == pytest.approx(8 * 2 * 10.4e6, rel=0.02)
+
+    cli(*words(source, tmp_path / "run", "train.profile_at=2", "data.validation_images=0"))
+    events = json.loads((tmp_path / "run/trace.json").read_text())["traceEvents"]
+    assert sum(event["name"].startswith("ProfilerStep") for event in events) == 6
