@@ -1,4 +1,4 @@
-"""Our loader beside torchvision's, for each CPU second: `python -m benchmarks.loaders DATA [FOLDER]`.
+"""Our loader beside torchvision's, by CPU time: `python -m benchmarks.loaders DATA [FOLDER]`.
 
 Both deliver augmented float32 batches. FOLDER has the class folders that a store of photographs was
 made from. Without it, torchvision's side works from memory, as its CIFAR-10 class does.

@@ -23,6 +23,7 @@ from pipeline.data.opening import open_dataset
 from pipeline.data.store import Store, require_ffcv
 from pipeline.errors import InputError
 from pipeline.evaluation.pinning import find_job, start_job
+from pipeline.models.factories import remember
 from pipeline.models.features import open_yardstick
 from pipeline.reporting.report import PAGE
 from pipeline.training.start import check_run, first_model, note_growth
@@ -50,14 +51,16 @@ def training_chain(
         open_yardstick(request.yardstick)  # Fetched now: nodes may have no network.
     images = request.count_images(description.sizes["test"])
     chunks = math.ceil(images / (request.chunk_size or default_chunk_size(description.image_shape)))
-    files = {}
+    files, checked = {}, set()
     for name, recipe in recipes.items():
         run = RunFolder(out / name)
         fitted = check_run(recipe, dataset, run, cluster.train.ranks).recipe
         note_growth(recipe, fitted)
         # A run may start from the weights of one before it.
         sources = [stage.name for stage in stages if stage.output == recipe.model.weights]
-        first_model(fitted, description, not (sources or has_checkpoint(run.checkpoints)))
+        if fitted.model not in checked:
+            first_model(fitted, description, not (sources or has_checkpoint(run.checkpoints)))
+            checked.add(fitted.model)
         recipe_file = LaunchFolder.inside(out).path / "recipes" / f"{name or 'recipe'}.yaml"
         files[recipe_file] = recipe.to_yaml()
         train = Stage(
@@ -83,6 +86,8 @@ def training_chain(
     def write_recipes() -> None:
         for path, text in files.items():
             write_text(path, text)
+        for model in checked:
+            remember(model.name)
 
     return Chain(out, [*stages, report], write_recipes)
 

@@ -115,13 +115,10 @@ class Local:
                     state.tasks[task] = "running"
                     state.write(self._state_file)
                     process = self._start(stage, task)
-                    outcome = (
-                        "completed"
-                        if process.wait() == 0
-                        else "cancelled"
-                        if cancelled
-                        else "failed"
-                    )
+                    if process.wait() == 0:
+                        outcome = "completed"
+                    elif not cancelled:
+                        outcome = "failed"
                 if outcome != "completed":
                     failed.add(stage.name)
                 state.tasks[task] = outcome

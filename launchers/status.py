@@ -10,7 +10,7 @@ from pathlib import Path
 from launchers.ledger import LaunchFolder, Stage
 from launchers.scheduler import Sighting, scheduler_for
 
-_PROGRESS = re.compile(r"^(\w+) (\d+)/(\d+), (.*) left\.", re.MULTILINE)
+_PROGRESS = re.compile(r"^(\w+) (\d+)/(\d+)(?:, (.*) left)?\.", re.MULTILINE)
 _NEW_ATTEMPT = re.compile(
     r"^Requeueing, .*|\*\*\* JOB .* DUE TO (?:JOB REQUEUE|PREEMPTION|NODE FAILURE).*", re.M
 )
@@ -84,7 +84,7 @@ def _progress(launch: LaunchFolder, task: str, *, with_time: bool) -> str:
     if not lines:
         return ""
     label, done, total, left = lines[-1]
-    return f"{label.lower()} {done} of {total}" + (f", {left} left" if with_time else "")
+    return f"{label.lower()} {done} of {total}" + (f", {left} left" if with_time and left else "")
 
 
 def _ending(launch: LaunchFolder, task: str, last_seen: str) -> tuple[str, str, int]:
@@ -113,11 +113,8 @@ def _ending(launch: LaunchFolder, task: str, last_seen: str) -> tuple[str, str, 
     if refusal := re.search(r"^Not requeued, (.*)", log, re.MULTILINE):
         return "stopped", f"not requeued, {refusal[1]} Submit again to continue.", 0
     if killed := _KILLED.search(log):
-        return (
-            "failed",
-            f"rank {killed[2]} on {killed[1]}: {killed[3]}",
-            int(re.split("[,-]", killed[2])[0]),
-        )
+        host, ranks, cause = killed.groups()
+        return "failed", f"rank {ranks} on {host}: {cause}", int(re.split("[,-]", ranks)[0])
     if lost := first.get("lost contact"):
         return "failed", f"rank {lost.rank} on {lost.host}: {lost.cause}", lost.rank
     if saved:

@@ -92,10 +92,8 @@ class Search:
         pair, labels = (climbs.image, climbs.rank), self._labels[climbs.image]
         objective = partial(margin, labels=labels, targets=self._targets[pair])
         logits, gradient = input_gradient(self._model, climbs.point, objective)
-        move, inside = (
-            climber.move(climbs, objective(logits), gradient),
-            climber.is_inside(climbs.steps),
-        )
+        move = climber.move(climbs, objective(logits), gradient)
+        inside = climber.is_inside(climbs.steps)
         self._promise[pair] = self._promise[pair].maximum(move.promise.where(inside, -torch.inf))
 
         found = (inside & (logits.argmax(1) != labels)).nonzero()[:, 0]

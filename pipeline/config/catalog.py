@@ -93,6 +93,7 @@ METHODS = {
 }
 # The others train against `method.threats`.
 WITHOUT_NORMS = ("plain", "pat")
+WITH_NUCLEAR_NORM = ("nuat", "ncat", "ncat-avg")
 
 MODELS = {
     "resnet18": "pipeline.models.resnet:resnet18",

@@ -55,7 +55,7 @@ def list_folder(root: Path) -> Listing:
         if strangers := sorted(set(files) - set(classes)):
             raise InputError(f"{places[split]} has classes that train/ lacks: {some(strangers)}.")
         require_classes(files, classes, places[split])
-    return Listing(_readable(root.name), root, classes, splits, as_seen=True)
+    return Listing(f"folder-{_readable(root.name)}", root, classes, splits, as_seen=True)
 
 
 def split_folders(root: Path) -> dict[str, Path]:

@@ -73,7 +73,9 @@ def read_listing(listing: Listing, choices: Choices) -> Contents:
         memoryview(one.data).nbytes for one in images("train", 1 + count // _SAMPLED_FOR_SIZE)
     ]
     return Contents(
-        name=listing.name,
+        name=listing.name
+        if listing.as_seen or width == USUAL_SIDE
+        else f"{listing.name}-{width}px",
         classes=listing.classes,
         image_shape=(3, height, width),
         labels={

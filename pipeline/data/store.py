@@ -42,8 +42,8 @@ def is_store(path: Path) -> bool:
 def require_ffcv() -> None:
     if find_spec("ffcv") is None:
         raise InputError(
-            "FFCV is not installed, and a store needs it. Run ./install.sh in the checkout, or "
-            "skip `prepare` and give the CIFAR-10 download itself as --data."
+            "FFCV is not installed, and a store needs it. Run ./install.sh in a checkout of "
+            "ncat-pipeline, or for CIFAR-10 skip `prepare` and give the download itself as --data."
         )
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.artifacts.evaluations import Passes
+from pipeline.runtime.modes import evaluation_mode
 from pipeline.runtime.precision import exact_float32
 
 
@@ -45,19 +46,16 @@ def evaluating(
     model: nn.Module, device: torch.device, before_pass: Callable[[], None] = lambda: None
 ) -> Iterator[Metered]:
     """Afterwards the model is as it was."""
-    training = [module for module in model.modules() if module.training]
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     try:
-        # An exported program refuses `eval()`: its mode was fixed when it was exported.
-        if not any(isinstance(module, torch.fx.GraphModule) for module in model.modules()):
-            model.eval()
-        for module in training:
-            module.training = False
         model.requires_grad_(False)
-        with exact_float32(device), torch.inference_mode(False), torch.no_grad():
+        with (
+            evaluation_mode(model),
+            exact_float32(device),
+            torch.inference_mode(False),
+            torch.no_grad(),
+        ):
             yield Metered(model, before_pass)
     finally:
-        for module in training:
-            module.training = True
         for parameter in trainable:
             parameter.requires_grad_(True)

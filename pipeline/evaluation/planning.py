@@ -1,5 +1,6 @@
 """From a request to a plan. Every refusal comes before anything is written."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.artifacts.evaluations import (
-    Base,
     DataInfo,
     EvaluationFolder,
     ModelInfo,
@@ -24,10 +24,13 @@ from pipeline.data.dataset import Dataset, held_out_images
 from pipeline.data.imagenet import logit_places
 from pipeline.data.opening import open_dataset
 from pipeline.errors import InputError
+from pipeline.evaluation.deepening import continuing, deepened
 from pipeline.evaluation.guards import PROBE_IMAGES, check_model
 from pipeline.evaluation.metered import evaluating
 from pipeline.models.features import open_yardstick, with_feature_maps
 from pipeline.models.outside import KeptLogits, describe, logits_for, open_model
+
+log = logging.getLogger(__name__)
 
 CURVE_IMAGES = 100
 PPGD_BOUND = 0.5
@@ -56,7 +59,7 @@ class Job:
 def open_job(request: Request, device: torch.device, pinned: Path | None = None) -> Job:
     """`pinned` is a copy of the run's weights, to use in place of those that it has now."""
     if request.deepen:
-        request = _continuing(request, EvaluationFolder(request.deepen))
+        request = continuing(request, EvaluationFolder(request.deepen))
     model, info = open_model(request.model, request.weights, device, pinned)
     source, dataset = (
         (request.data, open_dataset(request.data)) if request.data else _trained_on(info)
@@ -73,7 +76,7 @@ def open_job(request: Request, device: torch.device, pinned: Path | None = None)
     plan = make_plan(request, model, info, data, probe, request.count_images(available))
     plan, yardstick = add_ppgd(plan, request, model, probe)
     if request.deepen:
-        plan = _deepened(plan, EvaluationFolder(request.deepen))
+        plan = deepened(plan, EvaluationFolder(request.deepen))
     return Job(plan, model, dataset, device, yardstick)
 
 
@@ -142,7 +145,10 @@ def _with_the_data_classes(
     with evaluating(model, probe.device):
         outputs = check_model(model, probe[:2], classes=2).shape[1]
     places = logits_for(data.classes, info.classes, outputs)
-    return KeptLogits(model, torch.tensor(places, device=probe.device)) if places else model
+    if not places:
+        return model
+    log.info("Keeping the logits of the data's %d classes, of %d.", len(places), outputs)
+    return KeptLogits(model, torch.tensor(places, device=probe.device))
 
 
 def _trained_on(info: ModelInfo) -> tuple[Path, Dataset]:
@@ -155,53 +161,3 @@ def _trained_on(info: ModelInfo) -> tuple[Path, Dataset]:
     if dataset is None or dataset.description.fingerprint != record.data_fingerprint:
         raise InputError(f"The run's data is no longer at {path}. Say where it is with --data.")
     return path, dataset
-
-
-def _continuing(request: Request, folder: EvaluationFolder) -> Request:
-    """What the request leaves out is as in the evaluation that it deepens."""
-    folder.results()
-    base = folder.plan()
-    if request.suite in base.suite_name.split("+") and request.seed == base.seed:
-        raise InputError(
-            f"{folder.path} has had the {request.suite} suite. Use another, or another --seed."
-        )
-    is_run = Path(request.model or base.model.source).is_dir()
-    defaults = {
-        "model": base.model.source,
-        "weights": base.model.weights if is_run else None,
-        "data": Path(base.data.source),
-        "images": base.images,
-        "threats": base.radii,
-        "chunk_size": base.chunk_size,
-        "batch_size": base.batch_size,
-        "curve_images": base.curve_images,
-        "ppgd_network": base.ppgd and base.ppgd.source,
-        "ppgd_bound": base.ppgd and base.ppgd.bound,
-    }
-    unset = {key: value for key, value in defaults.items() if getattr(request, key) is None}
-    return request.model_copy(update=unset)
-
-
-def _deepened(plan: Plan, folder: EvaluationFolder) -> Plan:
-    base = folder.plan()
-    same = {
-        "model": plan.same_model(base),
-        "data": plan.data.fingerprint == base.data.fingerprint,
-        "number of images": plan.images == base.images,
-        "radii": plan.radii == base.radii,
-        "PPGD settings": not base.ppgd
-        or (plan.ppgd or base.ppgd).identity() == base.ppgd.identity(),
-        "chunk size": plan.chunk_size == base.chunk_size,
-    }
-    if changed := [name for name, is_same in same.items() if not is_same]:
-        raise InputError(f"Deepening {folder.path} needs its own {' and '.join(changed)}.")
-    if plan.save_adversarials and not base.save_adversarials:
-        raise InputError(
-            f"{folder.path} kept no adversarial images. Leave out --save-adversarials."
-        )
-    if missing := folder.missing(range(base.chunks)):
-        raise InputError(
-            f"Deepening needs {folder.chunk_file(missing[0])}, which is gone. Evaluate anew."
-        )
-    origin = Base(source=str(folder.path.resolve()), digest=base.digest(), suite=base.suite_name)
-    return plan.model_copy(update={"deepens": origin})

@@ -33,11 +33,11 @@ class Curriculum:
         turn, slot = step // method.period, 0 if method.switch_together else slot
         if method.choice == "alternate":
             return method.threats[(turn + slot) % len(method.threats)]
-        draw = random.Random(Randomness(self._seed).fork("threat", turn, slot).key).random()
-        for norm, chance in self.chances().items():  # noqa: B007
-            if (draw := draw - chance) < 0:
-                break
-        return norm
+        draws, chances = (
+            random.Random(Randomness(self._seed).fork("threat", turn, slot).key),
+            self.chances(),
+        )
+        return draws.choices(list(chances), list(chances.values()))[0]
 
     def chances(self) -> dict[str, float]:
         """A norm that `method.threats` repeats starts with as many times the chance."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from pipeline.attacks.gradient import Watched
+from pipeline.runtime.modes import evaluation_mode
 
 State = dict[str, Tensor]
 # The model, its precision, the tensors to use in place of its own, and images in; logits out.
@@ -89,14 +90,9 @@ class Network:
         BatchNorm uses its running statistics. fp16 gives way to float32, as the loss scale reaches
         only gradients that come through the logits.
         """
-        training = [module for module in self.model.modules() if module.training]
         dtype = torch.float32 if self._dtype == torch.float16 else self._dtype
-        self.model.eval()
-        try:
+        with evaluation_mode(self.model):
             yield Probe(self.model, dtype, None, run_pass)
-        finally:
-            for module in training:
-                module.training = True
 
     def flag_overflow(self, loss: Tensor) -> Tensor:
         """The loss, with NaN gradients if an attack's overflowed, so that the step is skipped."""

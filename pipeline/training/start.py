@@ -7,7 +7,7 @@ from pathlib import Path
 from pipeline.artifacts.checkpoints import Position, has_checkpoint, load_checkpoint
 from pipeline.artifacts.files import check_folder, locked, remove_partial_files
 from pipeline.artifacts.runs import RUN_FILE, RunFolder, RunRecord
-from pipeline.config.catalog import METHODS
+from pipeline.config.catalog import WITH_NUCLEAR_NORM
 from pipeline.config.recipe import Recipe
 from pipeline.config.scaling import fit_to_images
 from pipeline.config.values import check_radii_fit, format_radius
@@ -23,6 +23,7 @@ from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.tuning import tune_for_training
 from pipeline.runtime.world import World
 from pipeline.training.feed import Feed
+from pipeline.training.keeper import Keeper
 from pipeline.training.learner import Learner
 from pipeline.training.loop import Loop
 from pipeline.training.monitor import Monitor
@@ -101,7 +102,8 @@ def train(requested: Recipe, data: Path, out: Path, world: World, stop: StopRequ
                 log.info("The first steps compile, which takes a minute or more.")
             monitor = Monitor(run, recipe, position.step, position.validated_step)
             held.enter_context(closing(monitor))
-        Loop(run, recipe, feed, learner, position, monitor, world, stop).run()
+        keeper = Keeper(run, recipe, feed, learner, position, monitor, world)
+        Loop(recipe, feed, learner, keeper, world, stop).run()
 
 
 def smaller_slots(recipe: Recipe) -> str:
@@ -124,7 +126,7 @@ def note_growth(requested: Recipe, recipe: Recipe) -> None:
 
 def _announce(recipe: Recipe, world: World, precision: str) -> None:
     train = recipe.train
-    if train.slot_size < recipe.method.group_size and "ncat" in METHODS[recipe.method.name].loss:
+    if train.slot_size < recipe.method.group_size and recipe.method.name in WITH_NUCLEAR_NORM:
         log.warning(
             f"Slots of {train.slot_size} images are smaller than method.group_size="
             f"{recipe.method.group_size}, so each is one group. That makes λ stronger."
