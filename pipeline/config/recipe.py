@@ -64,7 +64,6 @@ class MethodSettings(Section):
     weight_ramp: Share
     noise: PixelSizeOrAuto
     group_size: Count
-    label_smoothing: Share = 0
     random_start: bool = True
     steps: Annotated[Count, Field(le=1000)] = 10
     l1_steps: Annotated[Count, Field(le=1000)] | None = None

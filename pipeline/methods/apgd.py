@@ -10,7 +10,7 @@ from pipeline.methods.network import Network
 
 
 def apgd_loss(network: Network, batch: Batch, adversary: Adversary) -> Outcome:
-    return train_on(network, batch, adversary, apgd_attack(network, batch, adversary).points)
+    return train_on(network, batch, apgd_attack(network, batch, adversary).points)
 
 
 def apgd_attack(network: Network, batch: Batch, adversary: Adversary) -> Visit:

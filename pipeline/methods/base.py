@@ -45,9 +45,6 @@ class Adversary:
             return batch.images
         return self.threat.random_start(batch.images, batch.randomness.fork("start"))
 
-    def error(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return cross_entropy(logits, labels, label_smoothing=self.settings.label_smoothing)
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -63,10 +60,10 @@ def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
     return (logits.argmax(1) == labels).float().mean()
 
 
-def train_on(network: Network, batch: Batch, adversary: Adversary, attacked: Tensor) -> Outcome:
+def train_on(network: Network, batch: Batch, attacked: Tensor) -> Outcome:
     """Adversarial training's usual loss: cross-entropy on the attacked images alone."""
     logits = network(attacked)
-    error = adversary.error(logits, batch.labels)
+    error = cross_entropy(logits, batch.labels)
     terms = {"cross_entropy": error, "attacked_accuracy": accuracy(logits, batch.labels)}
     return Outcome(error, terms, attacked)
 

@@ -8,4 +8,4 @@ from pipeline.methods.network import Network
 def msd_loss(network: Network, batch: Batch, adversary: Adversary) -> Outcome:
     images, steps = batch.images, adversary.settings.steps
     attacked = msd(network.probe, images, batch.labels, adversary.threats, steps)
-    return train_on(network, batch, adversary, attacked)
+    return train_on(network, batch, attacked)

@@ -4,6 +4,7 @@ With one norm and no curriculum it is NuAT (Sriramanan et al., 2021).
 """
 
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from pipeline.attacks.nuclear import nuclear_objective, single_step
 from pipeline.attacks.nuclear_norm import mean_nuclear_norm
@@ -23,7 +24,7 @@ def ncat_loss(
     attacked = single_step(network.probe, batch.images, adversary.threat, objective, noise)
     attacked_logits = network(attacked)
 
-    error = adversary.error(clean_logits, batch.labels)
+    error = cross_entropy(clean_logits, batch.labels)
     drift = mean_nuclear_norm(attacked_logits - clean_logits, group_size)
     terms = {
         "cross_entropy": error,

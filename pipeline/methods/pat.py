@@ -11,4 +11,4 @@ def pat_loss(network: Network, batch: Batch, adversary: Adversary) -> Outcome:
         perception = Perception(probe, network.model, network.yardstick)
         randomness = batch.randomness.fork("start")
         attacked = fast_lagrangian(perception, batch.images, batch.labels, bound, randomness, steps)
-    return train_on(network, batch, adversary, attacked)
+    return train_on(network, batch, attacked)

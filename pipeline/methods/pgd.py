@@ -8,4 +8,4 @@ from pipeline.methods.network import Network
 def pgd_loss(network: Network, batch: Batch, adversary: Adversary) -> Outcome:
     start, steps = adversary.start(batch), adversary.steps
     attacked = pgd(network.probe, batch.images, batch.labels, adversary.threat, start, steps)
-    return train_on(network, batch, adversary, attacked)
+    return train_on(network, batch, attacked)

@@ -9,4 +9,4 @@ from pipeline.methods.network import Network
 def rfgsm_loss(network: Network, batch: Batch, adversary: Adversary) -> Outcome:
     noise, losses = adversary.start(batch) - batch.images, losses_for(batch.labels)
     attacked = single_step(network.probe, batch.images, adversary.threat, losses, noise)
-    return train_on(network, batch, adversary, attacked)
+    return train_on(network, batch, attacked)

@@ -13,4 +13,4 @@ def avg_loss(network: Network, batch: Batch, adversary: Adversary) -> Outcome:
 def max_loss(network: Network, batch: Batch, adversary: Adversary) -> Outcome:
     found = [apgd_attack(network, *turn) for turn in each_threat(batch, adversary)]
     attacked = worst_of([each.points for each in found], [each.loss for each in found])
-    return train_on(network, batch, adversary, attacked)
+    return train_on(network, batch, attacked)

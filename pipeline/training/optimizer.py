@@ -7,6 +7,9 @@ from torch import Tensor, nn
 
 from pipeline.config.recipe import TrainSettings
 
+# Of the usual five. On a small network each costs about 4% of a training step.
+NEWTON_SCHULZ_STEPS = 3
+
 
 class Optimizer:
     """One optimiser to the loss scaler, so that an fp16 overflow skips every parameter."""
@@ -69,9 +72,6 @@ class Optimizer:
         """Up in a line over the warm-up, then down in a line to zero."""
         done, warmup = (step + 0.5) / self._total_steps, self._train.warmup
         return done / warmup if done < warmup else (1 - done) / (1 - warmup)
-
-
-NEWTON_SCHULZ_STEPS = 3
 
 
 def _as_matrix(tensor: Tensor) -> Tensor:

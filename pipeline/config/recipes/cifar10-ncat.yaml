@@ -34,7 +34,6 @@ method:
   weight_ramp: 1                  # NuAT
   noise: 4/255                    # NuAT: α
   group_size: 64                  # NuAT: its batch
-  label_smoothing: 0              # paper
   random_start: true              # ours: for rfgsm and pgd
   steps: 10                       # paper: for multi-step methods
   l1_steps: null                  # paper: the same, except for sat
