@@ -47,8 +47,6 @@ def training_chain(
             raise InputError(f"{out} holds one run. Give a sweep another --out.")
         check_folder(out, LAUNCH_FOLDER, "a sweep")
     check_radii_fit(request.threats or {}, description.image_shape)
-    if request.yardstick:
-        open_yardstick(request.yardstick)  # Fetched now: nodes may have no network.
     images = request.count_images(description.sizes["test"])
     chunks = math.ceil(images / (request.chunk_size or default_chunk_size(description.image_shape)))
     files, checked = {}, set()
@@ -83,13 +81,15 @@ def training_chain(
     if not is_sweep:
         report.needs = ["train"]
 
-    def write_recipes() -> None:
+    def write_inputs() -> None:
         for path, text in files.items():
             write_text(path, text)
         for model in checked:
             remember(model.name)
+        if request.yardstick:
+            open_yardstick(request.yardstick)  # Fetched here, as nodes may have no network.
 
-    return Chain(out, [*stages, report], write_recipes)
+    return Chain(out, [*stages, report], write_inputs)
 
 
 def evaluation_chain(request: Request, out: Path | None, cluster: Cluster) -> Chain:

@@ -35,6 +35,7 @@ class Experiment:
     full_rows: Mapping[str, Sequence[str]] = field(default_factory=dict)
     equal_passes_when_small: bool = True
     ppgd: bool = False
+    data: str = "cifar10"
 
 
 _CIFAR = ("apgd", "ncat-l1", "sat", "avg", "max", "msd", "eat", "ncat")
@@ -50,6 +51,7 @@ EXPERIMENTS = {
         ["imagenet100-ncat", "model.name=small", "train.batch_size=64", "train.epochs=2"],
         full_rows={"pgd": _RESNET50, "pat": _RESNET50},
         ppgd=True,
+        data="imagenet100",
     ),
     "figure1": Experiment(
         ("rfgsm-l1", "rfgsm-l1-curriculum", "nuat-l1", "nuat-l1-curriculum"),

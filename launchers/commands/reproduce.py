@@ -1,3 +1,4 @@
+import logging
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -8,6 +9,8 @@ import typer
 from launchers.commands.queueing import ClusterName, DryRun, Nodes, Shards, launch
 from pipeline.cli import options
 from pipeline.cli.app import path_option
+
+log = logging.getLogger("pipeline.reproduce")
 
 
 def reproduce(
@@ -52,6 +55,10 @@ def reproduce(
 
     with redirect_stdout(sys.stderr):
         dataset = open_dataset(data)
+        if (name := dataset.description.name) != chosen.data:
+            log.warning(
+                f"The paper's {experiment} and its radii are for {chosen.data}, not {name}."
+            )
         if small and images is None:
             request = request.model_copy(
                 update={"images": min(2000, dataset.description.sizes["test"])}

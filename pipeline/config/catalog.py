@@ -67,7 +67,11 @@ def _pat(method: "MethodSettings") -> Cost:
 
 _ALL = "linf,l2,l1"
 METHODS = {
-    "plain": MethodEntry("pipeline.methods.plain:plain_loss", lambda _: Cost(0, 3), {}),
+    "plain": MethodEntry(
+        "pipeline.methods.plain:plain_loss",
+        lambda _: Cost(0, 3),
+        {"method": {"choice": "alternate"}},
+    ),
     "rfgsm": _method("rfgsm:rfgsm_loss", lambda _: Cost(1, 5), "linf"),
     "nuat": _method("ncat:ncat_loss", lambda _: Cost(1, 8), "linf"),
     "ncat": _method("ncat:ncat_loss", lambda _: Cost(1, 8), "linf,l1", radius_ramp=0.9),
@@ -93,6 +97,7 @@ METHODS = {
 }
 # The others train against `method.threats`.
 WITHOUT_NORMS = ("plain", "pat")
+WITH_EVERY_NORM = ("ncat-avg", "avg", "max", "msd")
 WITH_NUCLEAR_NORM = ("nuat", "ncat", "ncat-avg")
 
 MODELS = {

@@ -9,7 +9,14 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pipeline.config.catalog import ACTIVATIONS, METHODS, NORMS, WITHOUT_NORMS, Cost
+from pipeline.config.catalog import (
+    ACTIVATIONS,
+    METHODS,
+    NORMS,
+    WITH_EVERY_NORM,
+    WITHOUT_NORMS,
+    Cost,
+)
 from pipeline.config.documents import Section
 from pipeline.config.names import architecture
 from pipeline.config.values import (
@@ -136,6 +143,11 @@ class Recipe(Section):
             )
         if self.method.name == "eat" and self.model.weights is None:
             raise ValueError("eat fine-tunes a robust model. Name one, as in model.weights=RUN.")
+        if (
+            self.method.choice != "alternate"
+            and self.method.name in WITHOUT_NORMS + WITH_EVERY_NORM
+        ):
+            raise ValueError(f"{self.method.name} chooses no threat. Leave out method.choice.")
         if self.data.extra and not self.extra_per_slot:
             raise ValueError(
                 f"data.extra_share={self.data.extra_share:g} gives no image to a slot of {slot}. "

@@ -4,7 +4,7 @@ import io
 import re
 import tarfile
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
@@ -36,12 +36,6 @@ _MAX_LABEL_BYTES = 20_000_000
 def all_classes() -> list[str]:
     """The 1,000 WordNet ids, sorted: the order of a pretrained model's logits."""
     return Path(__file__).with_name("imagenet-classes.txt").read_text(encoding="ascii").split()
-
-
-def logit_places(classes: Sequence[str]) -> list[int] | None:
-    """Where a 1,000-class model has these classes, if they are ImageNet's."""
-    places = {name: place for place, name in enumerate(all_classes())}
-    return [places[name] for name in classes] if set(classes) <= places.keys() else None
 
 
 def list_imagenet(

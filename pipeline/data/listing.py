@@ -151,7 +151,7 @@ def divide(
 
 def some(names: Sequence[str], most: int = 10) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(_readable, names[:most])) + more
+    return "; ".join(map(_readable, names[:most])) + more
 
 
 def _take_share(train: ByClass, share: float, at_least: int) -> ByClass:

@@ -29,6 +29,7 @@ USUAL_SIDE = 224
 # Images that all have one size, up to this side, are stored as they are.
 KEPT_SIDE = 128
 _SAMPLED_FOR_SIZE = 32
+_FEW = 50
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,12 @@ def read_listing(listing: Listing, choices: Choices) -> Contents:
         "validation": choices.validation_share,
     }
     splits = divide(listing, shares, choices.seed)
+
+    if splits["train"] and 0 < (held := len(splits["validation"])) < _FEW:
+        log.warning(
+            f"{held} validation image(s) are too few to choose the best weights by. Raise "
+            "--validation-share, or evaluate with --weights last."
+        )
 
     (width, height), side = min(sizes), choices.size or USUAL_SIDE
     kept = len(sizes) == 1 and max(width, height) <= KEPT_SIDE

@@ -1,14 +1,18 @@
 """From an image file, as it really comes, to the pixels that a store holds."""
 
 import io
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+log = logging.getLogger(__name__)
 
 # By content, whatever the name says. Not EPS and its like, which start another program.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
@@ -75,6 +79,8 @@ class Reading(NamedTuple):
             values, top = np.asarray(image), 1 if image.mode == "F" else 65535
             if not 0 <= values.min() <= values.max() <= top:
                 raise ValueError(f"its values are not within 0 to {top}")
+            if 0 < values.max() < top / 16:
+                _note_darkness()
             image = Image.fromarray((values * np.float32(255 / top)).round().astype(np.uint8))
         if self.as_seen and image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
@@ -95,11 +101,19 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         with Image.open(path, formats=FORMATS) as image:
             yield image
     except UnidentifiedImageError:
-        raise Unreadable(f"{path}: it is empty, or none of {', '.join(FORMATS)}") from None
+        raise Unreadable(f"{path}: it is empty, or not {'/'.join(FORMATS)}") from None
     except Image.DecompressionBombError:
         raise Unreadable(f"{path}: it has over {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # A damaged file can raise nearly anything in a decoder.
         raise Unreadable(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+@cache
+def _note_darkness() -> None:
+    log.warning(
+        "Some 16-bit or float images use under 1/16 of their range, as 12-bit data does, and are "
+        "stored nearly black. Scale them to the full range first."
+    )
 
 
 def _trimmed(image: Image.Image) -> Image.Image:

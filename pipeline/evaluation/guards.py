@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pipeline.attacks.gradient import Model, input_gradient, margin, wrong_classes
 from pipeline.errors import InputError
+from pipeline.models.classifier import are_probabilities
 
 PROBE_IMAGES = 16
 
@@ -62,7 +63,7 @@ def check_model(model: nn.Module, images: Tensor, classes: int) -> Tensor:
         raise InputError(
             "The model returns NaN or infinite logits on clean images. Check its weights."
         )
-    if logits.min() >= 0 and (logits.sum(1) - 1).abs().max() < 1e-4:
+    if are_probabilities(logits):
         raise InputError(
             "The model returns probabilities, whose gradients vanish and blunt attacks. "
             "Remove its last softmax, so that it returns logits."

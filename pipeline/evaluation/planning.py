@@ -21,12 +21,12 @@ from pipeline.config.names import anchored
 from pipeline.config.scaling import radii_for
 from pipeline.config.values import check_radii_fit
 from pipeline.data.dataset import Dataset, held_out_images
-from pipeline.data.imagenet import logit_places
 from pipeline.data.opening import open_dataset
 from pipeline.errors import InputError
 from pipeline.evaluation.deepening import continuing, deepened
 from pipeline.evaluation.guards import PROBE_IMAGES, check_model
 from pipeline.evaluation.metered import evaluating
+from pipeline.models.classifier import Classifier
 from pipeline.models.features import open_yardstick, with_feature_maps
 from pipeline.models.outside import KeptLogits, describe, logits_for, open_model
 
@@ -140,11 +140,14 @@ def add_ppgd(
 def _with_the_data_classes(
     model: nn.Module, info: ModelInfo, data: DataInfo, probe: Tensor
 ) -> nn.Module:
-    if info.classes == data.classes or not (info.classes or logit_places(data.classes)):
+    if isinstance(model, Classifier) and model.blueprint.image_shape != probe.shape[1:]:
+        _, height, width = model.blueprint.image_shape
+        log.warning(f"The model was trained at {width}×{height}, and its radii are for that size.")
+    if info.classes == data.classes:
         return model
     with evaluating(model, probe.device):
-        outputs = check_model(model, probe[:2], classes=2).shape[1]
-    places = logits_for(data.classes, info.classes, outputs)
+        outputs = check_model(model, probe, classes=2).shape[1]
+    places = logits_for(data.classes, info, outputs)
     if not places:
         return model
     log.info("Keeping the logits of the data's %d classes, of %d.", len(places), outputs)

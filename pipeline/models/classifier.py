@@ -54,6 +54,10 @@ class Classifier(Normalised):
         self.blueprint = blueprint
 
 
+def are_probabilities(outputs: Tensor) -> bool:
+    return bool(outputs.min() >= 0 and (outputs.sum(1) - 1).abs().max() < 1e-4)
+
+
 def _build(name: str, classes: int) -> nn.Module:
     if size := wide_resnet_size(name):
         return wide_resnet(classes, *size)
@@ -72,6 +76,9 @@ def _set_activation(network: nn.Module, activation: str, name: str) -> None:
         if isinstance(layer, tuple(kinds.values()))
     ]
     if not places:
-        raise InputError(f"{name} has no activation layer to replace. Set model.activation=null.")
+        raise InputError(
+            f"{name} has no {' or '.join(ACTIVATIONS.values())} layer to replace. "
+            "Set model.activation=null."
+        )
     for place in places:
         network.set_submodule(place, kinds[activation]())

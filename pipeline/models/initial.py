@@ -10,9 +10,9 @@ from torch import Tensor
 
 from pipeline.config.names import PRETRAINED, library_model
 from pipeline.errors import InputError
-from pipeline.models.classifier import Classifier
+from pipeline.models.classifier import Classifier, are_probabilities
 from pipeline.models.libraries import pretrained
-from pipeline.models.weights import read_any_state
+from pipeline.models.weights import read_any_state, stored_settings
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,8 @@ def check_trainable(model: Classifier) -> None:
         raise InputError(
             f"{name} returns {found} for two images, and not {wanted}: one logit for each class."
         )
+    if are_probabilities(logits):
+        raise InputError(f"{name} returns probabilities. Remove its last softmax.")
 
 
 def load_initial_weights(model: Classifier) -> None:
@@ -40,8 +42,18 @@ def load_initial_weights(model: Classifier) -> None:
     settings = model.blueprint.model
     if settings.weights is None:
         return
+    fault = f"The weights in {settings.weights} are not for {settings.name}"
     if settings.weights != PRETRAINED:
-        given = read_any_state(Path(settings.weights))
+        given, theirs = (
+            read_any_state(Path(settings.weights)),
+            stored_settings(Path(settings.weights)),
+        )
+        if theirs and theirs.activation and not settings.activation:
+            raise InputError(
+                f"The weights in {settings.weights} were trained with another activation. "
+                f"Add model.activation={theirs.activation}."
+            )
+        fault += f", but for {theirs.name}" if theirs else ""
     elif source := library_model(settings.name):
         published = pretrained(*source)
         given = {f"network.{key}": value for key, value in published.network.state_dict().items()}
@@ -54,7 +66,7 @@ def load_initial_weights(model: Classifier) -> None:
     given = {key: value for key, value in own.items() if _is_optional(key)} | given
     head = [name for name, value in model.named_parameters() if value.dim() > 1][-1]
     head = head.rpartition(".")[0] + "."
-    _check_fit(given, own, head, f"The weights in {settings.weights} are not for {settings.name}")
+    _check_fit(given, own, head, fault)
     if resized := [key for key in own if given[key].shape != own[key].shape]:
         log.info("The given weights are for another number of classes, so the last layer is new.")
     if any(not given[key].allclose(own[key]) for key in _OURS):

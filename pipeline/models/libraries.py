@@ -45,7 +45,8 @@ def pretrained(library: str, name: str) -> Pretrained:
     except Exception as error:  # Each library has errors of its own for a failed download.
         raise InputError(
             f"Cannot get the weights of {library}:{name} ({' '.join(str(error).split())[:300]}). "
-            "Fetch them on a machine with a network, and name the file in their place."
+            "Fetch them on a machine with a network, and name the file in their place, as "
+            "model.weights or --ppgd-network."
         ) from None
 
 

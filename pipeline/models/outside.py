@@ -1,6 +1,7 @@
 """Whatever model the user names: a run, an exported file, a library's, or their own factory."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,12 +13,14 @@ from pipeline.artifacts.evaluations import ModelInfo
 from pipeline.artifacts.files import file_digest
 from pipeline.artifacts.tensors import tensor_digest
 from pipeline.config.names import factory_parts, library_model
-from pipeline.data.imagenet import all_classes, logit_places
+from pipeline.data.imagenet import all_classes
 from pipeline.errors import InputError
 from pipeline.models.classifier import Normalised
 from pipeline.models.factories import call_factory
 from pipeline.models.libraries import pretrained
 from pipeline.models.weights import read_weights
+
+log = logging.getLogger(__name__)
 
 
 def open_model(
@@ -76,21 +79,29 @@ class KeptLogits(nn.Module):
         return self.model(images).index_select(1, self.places)
 
 
-def logits_for(
-    classes: Sequence[str], known: Sequence[str] | None, outputs: int
-) -> list[int] | None:
+def logits_for(classes: Sequence[str], info: ModelInfo, outputs: int) -> list[int] | None:
     """Which of a model's logits are the data's classes, where that is not simply all in order.
 
-    `known` are the classes that it was trained on here. A model with 1,000 is taken for ImageNet's.
+    A model with 1,000 that was not trained here is taken for ImageNet's.
     """
-    if known and list(known) != list(classes) and set(known) & set(classes):
-        if strangers := sorted(set(classes) - set(known)):
-            raise InputError(
-                f"The model was not trained on {len(strangers)} of the data's classes, such as "
-                f"{strangers[0]}. Prepare the data with the model's own classes."
-            )
-        return [known.index(name) for name in classes]
-    return logit_places(classes) if not known and outputs == len(all_classes()) else None
+    known, is_imagenets = info.classes, not info.classes and outputs == len(all_classes())
+    if is_imagenets and (library_model(info.source) or set(classes) <= set(all_classes())):
+        known = all_classes()
+    if not known or known == list(classes):
+        return None
+    strangers = [name for name in classes if name not in known]
+    if len(strangers) == len(classes) == len(known):
+        log.warning(
+            f"The model's classes ({known[0]}, …) have other names than the data's "
+            f"({classes[0]}, …). They are matched by their order."
+        )
+        return None
+    if strangers:
+        raise InputError(
+            f"The model was not trained on {len(strangers)} of the data's classes, such as "
+            f"{strangers[0]}. Prepare the data with the model's own classes."
+        )
+    return [known.index(name) for name in classes]
 
 
 def _load_program(path: Path, device: torch.device) -> nn.Module:

@@ -11,8 +11,8 @@ from torch import Tensor
 from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.files import Record
 from pipeline.artifacts.runs import RunFolder
-from pipeline.artifacts.tensors import read_tensors, under, write_tensors
-from pipeline.config.recipe import Recipe
+from pipeline.artifacts.tensors import read_header, read_tensors, under, write_tensors
+from pipeline.config.recipe import ModelSettings, Recipe
 from pipeline.errors import InputError
 from pipeline.models.classifier import Blueprint, Classifier
 from pipeline.models.factories import permitted
@@ -53,6 +53,14 @@ def read_weights(source: Path, weights: str = "best") -> tuple[Classifier, Weigh
             "Use the code that they were trained with."
         ) from None
     return model.eval(), header
+
+
+def stored_settings(source: Path) -> ModelSettings | None:
+    """The architecture of a run, or of a file that `export` wrote."""
+    if source.is_dir():
+        return RunFolder(source).record().recipe.model
+    header = read_header(source, WeightsHeader)
+    return header.blueprint.model if header else None
 
 
 def read_any_state(source: Path) -> dict[str, Tensor]:

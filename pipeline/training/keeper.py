@@ -84,7 +84,7 @@ class Keeper:
         if self.monitor:
             self.monitor.validation(step, epoch, scores, readings, self._collapse)
             shown = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())
-            log.info("Validation after epoch %g: %s.", epoch, shown)
+            log.info("Validation after epoch %g: %s.", round(epoch, 2), shown)
             if self._collapse:
                 log.warning("%s", self._collapse)
         if not self._collapse and scores["union"] >= (self._best_union or 0):

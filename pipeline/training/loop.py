@@ -6,6 +6,7 @@ from contextlib import closing
 
 from torch import Tensor
 
+from pipeline.config.catalog import WITH_NUCLEAR_NORM
 from pipeline.config.recipe import Recipe
 from pipeline.errors import Stopped
 from pipeline.methods.base import Batch
@@ -94,8 +95,9 @@ class Loop:
         schedule = {
             "epoch": self._step / self._feed.steps_per_epoch,
             "learning_rate": learner.optimizer.learning_rate(last),
-            "lambda": learner.curriculum.weight(last),
         }
+        if self._recipe.method.name in WITH_NUCLEAR_NORM:
+            schedule["lambda"] = learner.curriculum.weight(last)
         for norm in self._recipe.method.norms:
             schedule[f"radius_{norm}"] = share * self._recipe.radii[norm]
             if self._recipe.method.choice == "weighted":

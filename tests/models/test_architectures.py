@@ -7,11 +7,13 @@ import torchvision
 from torch import nn
 
 from pipeline import load_model
+from pipeline.artifacts.evaluations import ModelInfo
 from pipeline.config.loading import load_recipe, shipped_recipes
 from pipeline.config.scaling import fit_to_images, radii_for
 from pipeline.data.noise import Noise
 from pipeline.errors import Stopped
 from pipeline.models.classifier import Blueprint, Classifier
+from pipeline.models.outside import logits_for
 from pipeline.runtime.world import World
 from pipeline.training.feed import Feed
 from pipeline.training.learner import Learner
@@ -25,6 +27,9 @@ from torch import nn
 def build(classes):
     layers = nn.Conv2d(3, 8, 4, 4), nn.ReLU(), nn.Dropout(0.3), nn.Flatten()
     return nn.Sequential(*layers, nn.Linear(512, classes))
+
+def soft(classes):
+    return build(classes).append(nn.Softmax(1))
 
 def wrong():
     return build(7)
@@ -103,6 +108,8 @@ def test_a_factory_with_dropout_resumes_exactly_and_runs_only_for_who_named_it(
         *words(source, tmp_path / "bad", "model.name=net.py:wrong"), status=2
     )
 
+    assert "softmax" in cli(*words(source, tmp_path / "bad", "model.name=net.py:soft"), status=2)
+
     monkeypatch.chdir("/")
     assert load_model(tmp_path / "whole")(torch.rand(1, 3, 32, 32)).shape == (1, 10)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another user"))
@@ -138,6 +145,26 @@ def test_a_run_starts_from_given_weights_with_a_new_head_where_needed(trained, t
     with pytest.raises(ValueError, match="more than tensors"):
         start(tmp_path / "hostile.pt")
     assert not (tmp_path / "ran").exists()
+
+
+def test_fine_tuning_does_not_change_the_activation_in_silence(cli, source, tmp_path):
+    first = train_here(source, tmp_path / "first", *SHORT, "model.activation=gelu")
+    command = words(source, tmp_path / "second", *SHORT, f"model.weights={first}")
+    assert "Add model.activation=gelu" in cli(*command, status=2)
+
+
+def test_logits_are_matched_to_the_datas_classes_by_name():
+    def places(classes, known, outputs=3, source="run"):
+        return logits_for(
+            classes, ModelInfo(name="", source=source, weights_sha256="", classes=known), outputs
+        )
+
+    assert places(["c", "a"], ["a", "b", "c"]) == [2, 0]
+    assert places(["0", "1", "2"], ["a", "b", "c"]) is None
+    assert places(["n01440764", "n01530575"], None, 1000) == [0, 10]
+    for arguments in ((["x", "y"], ["a", "b", "c"]), (["cat", "dog"], None, 1000, "timm:resnet18")):
+        with pytest.raises(ValueError, match="not trained on 2"):
+            places(*arguments)
 
 
 def test_pretrained_weights_are_timms(pretrained_name):
