@@ -14,7 +14,7 @@ from pipeline.artifacts.metrics import read_metrics
 from pipeline.artifacts.runs import RunFolder
 from pipeline.config.loading import load_recipe
 from pipeline.data.order import SampleOrder
-from pipeline.data.store import Store
+from pipeline.data.store import Store, require_ffcv
 from pipeline.data.writing import Contents, write_store
 from pipeline.errors import PipelineError
 from pipeline.runtime.precision import choose_precision
@@ -104,6 +104,7 @@ def _shared_folder(world: World, out: Path) -> str:
 def _ffcv(world: World, folder: Path) -> str:
     from pipeline.data.digits import read_digits  # scikit-learn is slow to import.
 
+    require_ffcv()
     digits, order = read_digits(), SampleOrder(0, 64, 64)
     world.on_main(lambda: write_store(Contents.of(digits), folder))
     ((images, _),) = order.batches(Store(folder), range(1), slice(None), world.device)

@@ -18,6 +18,8 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 # As in the processes that the tests start, so that results compare bit for bit.
 torch.set_num_threads(1)
+# Test files share the cores, and a thread that spins while it waits would starve the others.
+os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -20,10 +20,8 @@ def demo(
     """Run the whole pipeline on handwritten digits, and set plain training beside NCAT."""
     from pipeline.artifacts.files import claim_folder
     from pipeline.data.digits import read_digits
-    from pipeline.data.store import require_ffcv
     from pipeline.data.writing import Contents, write_store
 
-    require_ffcv()
     data, runs = out / "digits", [out / "plain", out / "ncat"]
     claim_folder(out, data.name, "the demo's folder")
     print(f"== Preparing scikit-learn's digits in {data}", flush=True)

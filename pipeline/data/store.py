@@ -4,6 +4,7 @@ Held-out splits are plain `.npy` files, so evaluation needs no FFCV and reads an
 """
 
 from collections.abc import Generator
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from pipeline.artifacts.files import (
     file_digest,
 )
 from pipeline.data.crops import Crops
-from pipeline.data.dataset import Description, Labelled, Pixels, Split
+from pipeline.data.dataset import Description, Labelled, MemoryDataset, Pixels, Split
 from pipeline.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,8 +40,12 @@ def is_store(path: Path) -> bool:
     return (path / MANIFEST).is_file() or (path / TRAIN_FILE).is_file()
 
 
+def has_ffcv() -> bool:
+    return find_spec("ffcv") is not None
+
+
 def require_ffcv() -> None:
-    if find_spec("ffcv") is None:
+    if not has_ffcv():
         raise InputError(
             "FFCV is not installed, and a store needs it. Run ./install.sh in a checkout of "
             "ncat-pipeline, or for CIFAR-10 skip `prepare` and give the download itself as --data."
@@ -69,14 +74,30 @@ class Store:
     def training_batches(
         self, order: np.ndarray, crops: Crops, device: torch.device
     ) -> Generator[Pixels, None, None]:
+        if self._as_arrays:
+            return self._as_arrays.training_batches(order, crops, device)
         self._reader = self._reader or self._open_reader(order.shape[1])
         return self._reader.batches(order, crops, device)
 
     def held_out(self, split: Split, span: range) -> Pixels:
+        return self._arrays(split).tensors(span)
+
+    @cached_property
+    def _as_arrays(self) -> MemoryDataset | None:
+        """The demo's store, where it was written without FFCV."""
+        if not (self._folder / array_files("train")[0]).exists():
+            return None
+        splits = {
+            split: self._arrays(split)[np.arange(size)]
+            for split, size in self.description.sizes.items()
+        }
+        return MemoryDataset(self.description.name, self.description.classes, splits)
+
+    def _arrays(self, split: Split) -> Labelled:
         images, labels = (
             np.load(self._checked(name), mmap_mode="r") for name in array_files(split)
         )
-        return Labelled(images, labels).tensors(span)
+        return Labelled(images, labels)
 
     def _open_reader(self, batch_size: int) -> "BetonReader | JpegReader":
         require_ffcv()

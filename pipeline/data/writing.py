@@ -24,7 +24,7 @@ from pipeline.artifacts.files import (
 )
 from pipeline.data.dataset import Description, MemoryDataset, Split
 from pipeline.data.pictures import Jpeg
-from pipeline.data.store import MANIFEST, TRAIN_FILE, Manifest, array_files, is_store, require_ffcv
+from pipeline.data.store import MANIFEST, TRAIN_FILE, Manifest, array_files, has_ffcv, is_store
 from pipeline.errors import InputError
 from pipeline.runtime.progress import progress
 
@@ -63,8 +63,6 @@ class Contents:
 def write_store(contents: Contents, folder: Path) -> Description:
     """A store that is there already is mended if it is of the same images, and else left alone."""
     sizes = {split: len(labels) for split, labels in contents.labels.items()}
-    if sizes["train"]:
-        require_ffcv()
     about = {
         key: getattr(contents, key) for key in ("name", "classes", "image_shape", "photographs")
     }
@@ -118,7 +116,7 @@ def _write_splits(contents: Contents, begin: Callable[[str], Path]) -> str:
                 update(next(written), "")
 
         for split, labels in contents.labels.items():
-            if split != "train":
+            if split != "train" or (len(labels) and not has_ffcv()):  # Only the demo gets so far.
                 images_file, labels_file = array_files(split)
                 np.save(begin(labels_file), labels)
                 with begin(images_file).open("wb") as file:

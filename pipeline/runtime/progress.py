@@ -46,7 +46,7 @@ def progress(label: str, done: int, total: int, *, visible: bool = True) -> Iter
             first = first or (count, now)
             pace = (now - first[1]) / max(count - first[0], 1)
             left = f", {timedelta(seconds=round(pace * (total - count)))} left" if pace else ""
-            last_line = now
+            last_line = now if pace else last_line
             # Where the bar is shown, the line goes only to the log file.
             level = logging.DEBUG if on_terminal else logging.INFO
             log.log(level, "%s %d/%d%s. %s", label, count, total, left, note)

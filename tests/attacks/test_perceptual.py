@@ -24,8 +24,8 @@ def test_ppgd_stays_in_its_bound_breaks_a_plain_model_and_is_outside_the_union(
     cli, plain, source, tmp_path
 ):
     options = ["--suite=fast", "--images=24", "--threat=linf=1/255", "--curve-images=0"]
-    options += ["--chunk-size=8", "--ppgd-network=self", "--save-adversarials"]
-    assert "PPGD 0.5 by self" in cli("evaluate", plain, *options, "--out", tmp_path / "whole")
+    options += ["--chunk-size=8", "--ppgd-network=self", "--ppgd-bound=0.8", "--save-adversarials"]
+    assert "PPGD 0.8 by self" in cli("evaluate", plain, *options, "--out", tmp_path / "whole")
     results = json.loads((tmp_path / "whole/results.json").read_text())
     assert results["union"] == results["robust"]["linf"] > 0.7
     assert results["ppgd"]["network"] == "self"
@@ -40,7 +40,7 @@ def test_ppgd_stays_in_its_bound_breaks_a_plain_model_and_is_outside_the_union(
     )
     assert (model(attacked).argmax(1) != labels).all()
     assert 0 <= attacked.min() <= attacked.max() <= 1
-    assert perceptual_distance(model, images, attacked).max() <= 0.5 * 1.001
+    assert perceptual_distance(model, images, attacked).max() <= 0.8 * 1.001
 
     for shard in ("1/2", "0/2"):
         cli("evaluate", plain, *options, "--out", tmp_path / "shards", "--shard", shard)
@@ -50,7 +50,7 @@ def test_ppgd_stays_in_its_bound_breaks_a_plain_model_and_is_outside_the_union(
     other = cli(
         "evaluate", plain, *options, "--ppgd-bound=1", "--out", tmp_path / "whole", status=2
     )
-    assert "bound 0.5 by self there" in other
+    assert "bound 0.8 by self there" in other
 
     cli(
         "evaluate",

@@ -3,7 +3,6 @@ import http.server
 import os
 import pickle
 import shutil
-import tarfile
 import threading
 
 import numpy as np
@@ -93,8 +92,7 @@ def test_a_download_that_is_missing_or_not_official_is_refused(source, server, t
 
 
 def test_the_real_set_downloads_once_and_one_changed_bit_is_noticed(outside_data, server, tmp_path):
-    with tarfile.open(outside_data / "cifar-10-binary.tar.xz") as archive:
-        archive.extractall(tmp_path / "real", filter="data")
+    shutil.unpack_archive(outside_data / "cifar-10-binary.tar.xz", tmp_path / "real")
     shutil.make_archive(tmp_path / "a", "tar", tmp_path / "real")
     description = prepare_cifar10(None, tmp_path / "store", f"{server}/a.tar")
     assert description.name == "cifar10"

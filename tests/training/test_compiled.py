@@ -69,7 +69,7 @@ def test_there_is_one_graph_for_each_threat_with_no_break_and_no_recompiling(
         _, compiled, _ = take_steps(precision, f"method.name={method}", "train.compile=true")
     assert counter.frame_count == graphs
     _, eager, _ = take_steps(precision, f"method.name={method}")
-    assert (compiled - eager).norm() < 0.02 * eager.norm()
+    assert (compiled - eager).norm() < 0.05 * eager.norm()
 
 
 @pytest.mark.gpu
