@@ -8,14 +8,16 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn.utils import parameters_to_vector
 
+from pipeline.artifacts.metrics import read_metrics
 from pipeline.config.loading import load_recipe
 from pipeline.data.noise import Noise
+from pipeline.errors import Stopped
 from pipeline.runtime.world import World
 from pipeline.training.compiling import compile_mode
 from pipeline.training.feed import Feed
 from pipeline.training.learner import Learner
 from pipeline.training.start import first_model
-from tests.support import words
+from tests.support import StopAfter, run, train_here, words
 
 ON_GPU = torch.cuda.is_available()
 TINY_NETWORK = """
@@ -125,3 +127,22 @@ def test_bench_and_the_profiler_say_where_the_time_goes(cli, source, tmp_path):
     cli(*words(source, tmp_path / "run", "train.profile_at=2", "data.validation_images=0"))
     events = json.loads((tmp_path / "run/trace.json").read_text())["traceEvents"]
     assert sum(event["name"].startswith("ProfilerStep") for event in events) == 6
+
+
+def test_a_compiled_fp16_run_resumes_on_two_ranks_with_two_slots_each(source, tmp_path):
+    (tmp_path / "net.py").write_text(TINY_NETWORK)
+    settings = [
+        f"model.name={tmp_path}/net.py:build",
+        "train.precision=fp16",
+        "train.micro_batch=8",
+    ]
+    settings += ["method.threats=linf", "data.validation_images=0", "train.learning_rate=0.01"]
+    eager = train_here(source, tmp_path / "eager", *settings)
+    with pytest.raises(Stopped, match="at step 2"):
+        train_here(source, tmp_path / "compiled", *settings, stop=StopAfter(1))
+    run(*words(source, tmp_path / "compiled", *settings, "train.compile=true"), ranks=2)
+    losses = [
+        [line["loss"] for line in read_metrics(each / "metrics.jsonl")]
+        for each in (eager, tmp_path / "compiled")
+    ]
+    assert losses[1] == pytest.approx(losses[0], rel=0.02)
