@@ -94,7 +94,7 @@ def freeze_in_mid_run(slurm, out):
     """Once the present attempt has logged a step of its own. Returns its ranks."""
     job = job_of(out)
     log = LaunchFolder.inside(out).rank_log(job, 0)
-    wait_for(lambda: re.search(r"^Step .*\n\Z", tail(log), re.MULTILINE))
+    wait_for(lambda: re.search(r"^Step .* left.*\n\Z", tail(log), re.MULTILINE))
     ranks = ranks_of(slurm, job)
     for rank in ranks:
         rank.suspend()
