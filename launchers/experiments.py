@@ -56,7 +56,7 @@ EXPERIMENTS = {
     "figure1": Experiment(
         ("rfgsm-l1", "rfgsm-l1-curriculum", "nuat-l1", "nuat-l1-curriculum"),
         ["cifar10-ncat"],
-        ["cifar10-small", "train.epochs=4", "data.validation_images=100"],
+        ["cifar10-small", "train.epochs=3", "data.validation_images=100"],
         always=["train.validate_every=1", "train.on_collapse=continue"],
         equal_passes_when_small=False,
     ),
