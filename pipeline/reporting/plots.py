@@ -90,7 +90,8 @@ def cost(entries: Sequence[Entry]) -> str | None:
         results = entry.results
         by_cost.plot(passes(results.model) / 1e6, results.union, marker, color=colour)
         by_clean.plot(results.clean, results.union, marker, color=colour)
-    by_cost.set(ylabel="worst-case accuracy", xlabel="millions of passes in training", xlim=0)
+    by_cost.set(ylabel="worst-case accuracy", xlabel="millions of passes in training")
+    by_cost.update_datalim([(0, trained[0].results.union)])
     by_clean.set(xlabel="clean accuracy")
     by_clean.sharey(by_cost)
     for axis in (by_cost.yaxis, by_clean.xaxis):
