@@ -8,7 +8,11 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from pipeline.attacks.gradient import Watched
+from pipeline.models.winograd import WinogradConv2d
 from pipeline.runtime.modes import evaluation_mode
+
+# Not their other subclasses, which may do more with a weight than autocast would cast.
+_CAST_LAYERS = (nn.Conv2d, WinogradConv2d, nn.Linear)
 
 State = dict[str, Tensor]
 # The model, its precision, the tensors to use in place of its own, and images in; logits out.
@@ -31,7 +35,7 @@ class Probe(Watched):
         self._weights = {name: value.detach() for name, value in model.named_parameters()}
         # Cast as autocast would, but once for all the steps of an attack.
         for name, layer in model.named_modules():
-            key, is_cast = f"{name}.weight", type(layer) in (nn.Conv2d, nn.Linear)
+            key, is_cast = f"{name}.weight", type(layer) in _CAST_LAYERS
             if is_cast and dtype != torch.float32 and key in self._weights:
                 self._weights[key] = self._weights[key].to(dtype)
         self.faults: list[Tensor] = []

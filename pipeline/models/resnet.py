@@ -4,10 +4,14 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
+from pipeline.models.winograd import WinogradConv2d
+
 Activation = Callable[[], nn.Module]
 
 
 def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
+    if (size, stride) == (3, 1):
+        return WinogradConv2d(inputs, outputs)
     return nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
 
 

@@ -8,6 +8,7 @@ from contextlib import closing
 from functools import partial
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from pipeline.artifacts.files import Record
 from pipeline.attacks.gradient import input_gradient, losses_for
@@ -17,10 +18,10 @@ from pipeline.config.scaling import fit_to_images, fit_to_ranks
 from pipeline.data.dataset import Dataset
 from pipeline.evaluation.metered import evaluating
 from pipeline.methods.base import Batch
+from pipeline.models.classifier import Classifier
 from pipeline.runtime.precision import DTYPES, choose_precision
 from pipeline.runtime.tuning import tune_for_training
 from pipeline.runtime.world import World
-from pipeline.training.compiling import forward_flops
 from pipeline.training.feed import Feed
 from pipeline.training.learner import Learner
 from pipeline.training.start import first_model
@@ -77,7 +78,7 @@ def bench(requested: Recipe, dataset: Dataset, world: World, seconds: float) -> 
         precision=precision,
         batch_size=batch,
         images_per_second=stepping * batch,
-        flops=stepping * batch / world.size * recipe.method.cost.passes * forward_flops(model),
+        flops=stepping * batch / world.size * recipe.method.cost.passes * _forward_flops(model),
         matrix_peak=matrix_peak(DTYPES[precision], world, seconds / 8),
         peak_memory=memory,
         loader_images_per_second=loading * batch,
@@ -110,6 +111,14 @@ def matrix_peak(dtype: torch.dtype, world: World, seconds: float) -> float:
     side = 8192 if world.device.type == "cuda" else 2048
     first, second = torch.randn(2, side, side, device=world.device, dtype=dtype)
     return 2 * side**3 * calls_per_second(lambda: first @ second.T, seconds, world)
+
+
+def _forward_flops(model: Classifier) -> int:
+    """For one image, with direct convolutions."""
+    image = torch.zeros(1, *model.blueprint.image_shape, device=model.mean.device)
+    with evaluating(model, image.device), FlopCounterMode(display=False) as counter:
+        model(image)
+    return counter.get_total_flops()
 
 
 def _evaluation_rate(learner: Learner, slot: Batch, world: World, seconds: float) -> float:

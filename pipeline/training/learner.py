@@ -15,7 +15,6 @@ from pipeline.methods.base import Batch
 from pipeline.methods.curriculum import Curriculum
 from pipeline.models.classifier import Classifier
 from pipeline.runtime.world import World
-from pipeline.training.compiling import compile_mode
 from pipeline.training.ema import EMA
 from pipeline.training.objective import Measured, Objective
 from pipeline.training.optimizer import Optimizer
@@ -34,7 +33,8 @@ class Learner:
     ) -> None:
         self._train, self._world = recipe.train, world
         self.model = model.to(world.device).train()
-        self.compile_mode = compile_mode(self.model, recipe, total_steps, world)
+        # On a CPU no run repays compiling, and on a GPU it has never been tried.
+        self.compile_mode = "false" if recipe.train.compile == "auto" else recipe.train.compile
         self.curriculum = Curriculum(recipe.method, recipe.radii, total_steps, recipe.seed)
         self.ema = EMA(self.model, recipe.train.ema_horizon * total_steps)
         self.tally = Tally(world.device)

@@ -40,7 +40,8 @@ def check_run(requested: Recipe, dataset: Dataset, run: RunFolder, ranks: int) -
     extra = Feed(dataset, requested, World()).extra
     fingerprints = description.fingerprint, extra.fingerprint if extra else None
     recipe = run.settle_recipe(requested, fingerprints, ranks)
-    Feed(dataset, recipe, World())  # Again, as the batch may have outgrown the data.
+    if recipe.train.batch_size != requested.train.batch_size:
+        Feed(dataset, recipe, World())  # The batch may have outgrown the data.
     return RunRecord(
         requested=requested,
         recipe=recipe,

@@ -48,5 +48,5 @@ class Tally:
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._count.copy_(state["count"])
-        self.attacked_accuracy.fill_(state.get("attacked_accuracy", 0))
+        self.attacked_accuracy.copy_(state["attacked_accuracy"])
         self._sums = {name: total.to(self._count) for name, total in under("sum", state).items()}

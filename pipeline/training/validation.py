@@ -1,11 +1,13 @@
 """Accuracy on the validation split under a short multi-step attack, shared out over the ranks."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
 from torch import nn
 
 from pipeline.attacks.fast import quick_attack
+from pipeline.config.evaluation import default_chunk_size
 from pipeline.data.dataset import Dataset, held_out_images
 from pipeline.errors import Stopped
 from pipeline.evaluation.judge import Trial
@@ -13,9 +15,6 @@ from pipeline.evaluation.metered import evaluating
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.world import World
 from pipeline.threats import Threat
-
-# Fixed, so that the figures do not depend on the number of ranks.
-CHUNK = 125
 
 
 def validate(
@@ -27,21 +26,24 @@ def validate(
     stop: StopRequest,
 ) -> dict[str, float] | None:
     """Clean, per-threat and union accuracy; None if a request to stop cut it short."""
-
-    names = ["clean", *(threat.norm for threat in threats), "union"]
-    counts, stopped = torch.zeros(len(names), dtype=torch.int64), False
+    # Parts are large, as each ends in many steps on a few images. Their size is fixed, so that the
+    # figures do not depend on the number of ranks.
+    batch_size = default_chunk_size(dataset.description.image_shape)
+    parts = [slice(start, start + 2 * batch_size) for start in range(0, images, 2 * batch_size)]
+    tasks = list(itertools.product(enumerate(threats, start=1), parts))
+    verdicts, stopped = torch.zeros(1 + len(threats), images, dtype=torch.int64), False
     try:
         with evaluating(model, world.device, stop.check) as metered:
-            for start in range(world.rank * CHUNK, images, world.size * CHUNK):
-                span = range(images)[start : start + CHUNK]
-                trial = Trial(
-                    metered, *held_out_images(dataset, "validation", span, world.device), CHUNK
-                )
-                clean = trial.clean()
-                right = [trial.attack(quick_attack, threat, clean)[0] for threat in threats]
-                counts += torch.stack([clean, *right, torch.stack(right).all(0)]).sum(1).cpu()
+            for (row, threat), part in tasks[world.rank :: world.size]:
+                batch = held_out_images(dataset, "validation", range(images)[part], world.device)
+                trial = Trial(metered, *batch, batch_size)
+                verdicts[0, part] = clean = trial.clean()
+                verdicts[row, part] = trial.attack(quick_attack, threat, clean)[0]
     except Stopped:
         stopped = True
     if world.any(stopped):
         return None
-    return {name: int(count) / images for name, count in zip(names, world.sum(counts), strict=True)}
+    right = world.sum(verdicts).bool()
+    names = ["clean", *(threat.norm for threat in threats), "union"]
+    rows = zip(names, [*right, right.all(0)], strict=True)
+    return {name: int(row.sum()) / images for name, row in rows}

@@ -13,7 +13,6 @@ from pipeline.config.loading import load_recipe
 from pipeline.data.noise import Noise
 from pipeline.errors import Stopped
 from pipeline.runtime.world import World
-from pipeline.training.compiling import compile_mode
 from pipeline.training.feed import Feed
 from pipeline.training.learner import Learner
 from pipeline.training.start import first_model
@@ -103,16 +102,6 @@ def test_a_step_never_waits_for_the_gpu(take_steps, precision, method):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     learner.tally.check()
-
-
-def test_auto_compiles_only_a_long_run():
-    def mode(name, steps):
-        recipe = load_recipe(name)
-        return compile_mode(
-            first_model(recipe, Noise(32).description, False), recipe, steps, World()
-        )
-
-    assert (mode("cifar10-small", 8404), mode("cifar10-ncat", 76_500)) == ("false", "true")
 
 
 def test_bench_and_the_profiler_say_where_the_time_goes(cli, source, tmp_path):

@@ -54,8 +54,8 @@ train:
   ema_horizon: 0.064              # NuAT: a decay of 0.9998 over this run
   precision: auto                 # ours
   compile: auto                   # ours
-  validate_every: 5               # ours
+  validate_every: 10              # ours
   on_collapse: stop               # ours
-  checkpoint_every: 2000          # ours
+  checkpoint_every: 5000          # ours
   log_every: 100                  # ours
   profile_at: null                # ours
