@@ -39,7 +39,7 @@ from pipeline.evaluation.metered import evaluating
 from pipeline.models.weights import load_model
 from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.stopping import StopRequest
-from pipeline.runtime.tuning import tune_for_training
+from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
 from pipeline.threats import make_threats
 from pipeline.training.feed import Feed
@@ -266,7 +266,7 @@ def main(
     photographs: Path,
     only: Annotated[list[str] | None, typer.Option(help=", ".join(PARTS))] = None,
 ) -> None:
-    tune_for_training(World.from_environment().device)
+    tune_process(World.from_environment().device)
     print("| What | Seconds | Baseline | Ratio |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as work:
         interfaces = Interfaces(cifar, photographs, Path(work))

@@ -18,7 +18,7 @@ from torchvision import datasets, transforms
 
 from pipeline.config.loading import load_recipe
 from pipeline.data.opening import open_dataset
-from pipeline.runtime.tuning import tune_for_training
+from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
 from pipeline.training.feed import Feed
 
@@ -49,7 +49,7 @@ def images_per_cpu_second(batches: Iterator[object], seconds: float) -> float:
 def compare(data: Path, folder: Path | None, seconds: float) -> tuple[float, float]:
     """torchvision's rate, and ours."""
     dataset, world = open_dataset(data), World()
-    tune_for_training(world.device)
+    tune_process(world.device)
     side, rest = (
         dataset.description.image_shape[1],
         [transforms.RandomHorizontalFlip(), transforms.ToTensor()],

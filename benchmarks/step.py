@@ -18,7 +18,7 @@ from pipeline.methods.base import Batch
 from pipeline.models.classifier import Blueprint, Classifier
 from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.randomness import Randomness
-from pipeline.runtime.tuning import tune_for_training
+from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
 from pipeline.training.learner import Learner
 
@@ -36,7 +36,7 @@ def make_step(contender: str, name: str, *overrides: str) -> Callable[[int], obj
         torch.backends.cudnn.benchmark = True
         published = PublishedStep(Classifier(blueprint).to(world.device), recipe)
         return lambda step: published(step, images, labels)
-    tune_for_training(world.device)
+    tune_process(world.device)
     precision = choose_precision(recipe.train.precision, world)
     learner = Learner(Classifier(blueprint), recipe, TOTAL_STEPS, world, precision)
     return lambda step: learner.step(step, {0: Batch(images, labels, Randomness(step))})

@@ -44,9 +44,11 @@ def evaluate(
     ):
         from pipeline.evaluation.pinning import join_job
         from pipeline.evaluation.worker import run_shard
+        from pipeline.runtime.tuning import tune_process
         from pipeline.runtime.world import World
 
         world = World.from_environment()
+        tune_process(world.device)
         job, folder = join_job(request, out, world.device)
         plan = job.plan
         if world.is_main:

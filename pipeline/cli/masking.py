@@ -31,9 +31,11 @@ def masking(
     from pipeline.evaluation.masking import check_masking
     from pipeline.evaluation.planning import open_job
     from pipeline.reporting.terminal import print_grid
+    from pipeline.runtime.tuning import tune_process
     from pipeline.runtime.world import World
 
     device = World.from_environment().device
+    tune_process(device)
     job, other = open_job(request, device), None
     if transfer_from:
         changes = {"model": transfer_from, "weights": None, "threats": job.plan.radii}

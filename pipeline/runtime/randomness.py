@@ -59,6 +59,10 @@ class Randomness:
         return self.uniform_like(like).erfinv() * math.sqrt(2)
 
 
-@torch.compiler.assume_constant_result
+def make_traceable() -> None:
+    """Call before compiling code that forks. A decorator would import the compiler for everyone."""
+    torch.compiler.assume_constant_result(_hash)
+
+
 def _hash(*values: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(repr(values).encode(), digest_size=8).digest()) >> 1

@@ -1,4 +1,4 @@
-"""Settings of the whole process that suit a step which repeats with the same shapes."""
+"""Settings of the whole process, for commands that pass batch after batch through a network."""
 
 import ctypes
 import platform
@@ -6,15 +6,15 @@ import platform
 import torch
 
 # From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-def tune_for_training(device: torch.device) -> None:
+def tune_process(device: torch.device) -> None:
     if device.type == "cuda":
-        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.benchmark = True  # Evaluation turns it off again.
     elif platform.libc_ver()[0] == "glibc":
-        # Keep freed activations for the next step. By default they go back to the system, and
-        # every step pays for tens of thousands of page faults.
+        # Keep freed activations for the next pass. By default they go back to the system, and
+        # every pass pays for tens of thousands of page faults.
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that glibc takes
+        libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -20,7 +20,7 @@ from pipeline.evaluation.metered import evaluating
 from pipeline.methods.base import Batch
 from pipeline.models.classifier import Classifier
 from pipeline.runtime.precision import DTYPES, choose_precision
-from pipeline.runtime.tuning import tune_for_training
+from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
 from pipeline.training.feed import Feed
 from pipeline.training.learner import Learner
@@ -50,7 +50,7 @@ def bench(requested: Recipe, dataset: Dataset, world: World, seconds: float) -> 
     description, device = dataset.description, world.device
     recipe = fit_to_ranks(fit_to_images(requested, description.image_shape), world.size)
     feed, precision = Feed(dataset, recipe, world), choose_precision(recipe.train.precision, world)
-    tune_for_training(device)
+    tune_process(device)
     model = first_model(recipe, description, with_weights=False)
     learner = Learner(model, recipe, feed.total_steps, world, precision)
     rate = partial(calls_per_second, world=world)

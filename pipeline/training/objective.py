@@ -13,6 +13,7 @@ from pipeline.methods.network import Network, run_pass
 from pipeline.models.classifier import Classifier
 from pipeline.models.features import open_yardstick
 from pipeline.runtime.precision import DTYPES
+from pipeline.runtime.randomness import make_traceable
 from pipeline.training.statistics import RunningStatistics
 
 # A longer attack would be unrolled into one huge graph, so only its passes are compiled.
@@ -44,6 +45,7 @@ class Objective(nn.Module):
         self._method: Method = resolve_name(METHODS[method.name].loss)
         self._measure, self._run = self._eagerly, run_pass
         if mode != "false" and method.cost.attack_steps <= _MOST_STEPS_IN_ONE_GRAPH:
+            make_traceable()
             style = "reduce-overhead" if mode == "graphs" else None
             self._measure = torch.compile(self._eagerly, dynamic=False, mode=style)
         elif mode != "false":

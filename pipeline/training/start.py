@@ -20,7 +20,7 @@ from pipeline.models.initial import check_trainable, load_initial_weights
 from pipeline.runtime.logs import logging_to
 from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.stopping import StopRequest
-from pipeline.runtime.tuning import tune_for_training
+from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
 from pipeline.training.feed import Feed
 from pipeline.training.keeper import Keeper
@@ -71,7 +71,7 @@ def train(requested: Recipe, data: Path, out: Path, world: World, stop: StopRequ
     precision = choose_precision(recipe.train.precision, world)
     feed = Feed(dataset, recipe, world)
     feed.check_readable()
-    tune_for_training(world.device)
+    tune_process(world.device)
     model = first_model(recipe, dataset.description, not has_checkpoint(run.checkpoints))
     learner = Learner(model, recipe, feed.total_steps, world, precision)
 
