@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from pipeline.attacks.gradient import Watched
-from pipeline.models.winograd import WinogradConv2d
+from pipeline.models.convolution import Convolution
 from pipeline.runtime.modes import evaluation_mode
 
 # Not their other subclasses, which may do more with a weight than autocast would cast.
-_CAST_LAYERS = (nn.Conv2d, WinogradConv2d, nn.Linear)
+_CAST_LAYERS = (nn.Conv2d, Convolution, nn.Linear)
 
 State = dict[str, Tensor]
 # The model, its precision, the tensors to use in place of its own, and images in; logits out.

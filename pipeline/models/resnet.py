@@ -4,19 +4,13 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
-from pipeline.models.winograd import WinogradConv2d
+from pipeline.models.convolution import Convolution
 
 Activation = Callable[[], nn.Module]
 
 
-def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
-    if (size, stride) == (3, 1):
-        return WinogradConv2d(inputs, outputs)
-    return nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
-
-
 def _conv_norm(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> list[nn.Module]:
-    return [_conv(inputs, outputs, size, stride), nn.BatchNorm2d(outputs)]
+    return [Convolution(inputs, outputs, size, stride), nn.BatchNorm2d(outputs)]
 
 
 class Block(nn.Module):
@@ -42,10 +36,10 @@ class PreActBlock(nn.Module):
         super().__init__()
         self.activate = nn.Sequential(nn.BatchNorm2d(inputs), activation())
         self.residual = nn.Sequential(
-            *_conv_norm(inputs, outputs, stride=stride), activation(), _conv(outputs, outputs)
+            *_conv_norm(inputs, outputs, stride=stride), activation(), Convolution(outputs, outputs)
         )
         reshapes = stride != 1 or inputs != outputs
-        self.shortcut = _conv(inputs, outputs, 1, stride) if reshapes else None
+        self.shortcut = Convolution(inputs, outputs, 1, stride) if reshapes else None
 
     def forward(self, features: Tensor) -> Tensor:
         activated = self.activate(features)
@@ -85,7 +79,9 @@ def resnet18(classes: int) -> nn.Module:
 
 def preact_resnet18(classes: int) -> nn.Module:
     stages = _stages(PreActBlock, (64, 128, 256, 512), 2, _relu)
-    return nn.Sequential(_conv(3, 64), *stages, nn.BatchNorm2d(512), _relu(), *_head(512, classes))
+    return nn.Sequential(
+        Convolution(3, 64), *stages, nn.BatchNorm2d(512), _relu(), *_head(512, classes)
+    )
 
 
 def wide_resnet(classes: int, depth: int, width: int) -> nn.Module:
@@ -94,7 +90,7 @@ def wide_resnet(classes: int, depth: int, width: int) -> nn.Module:
     stages = _stages(PreActBlock, widths, blocks, _relu, inputs=16)
     last = widths[-1]
     return nn.Sequential(
-        _conv(3, 16), *stages, nn.BatchNorm2d(last), _relu(), *_head(last, classes)
+        Convolution(3, 16), *stages, nn.BatchNorm2d(last), _relu(), *_head(last, classes)
     )
 
 
