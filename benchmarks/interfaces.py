@@ -221,10 +221,8 @@ class Interfaces:
         chunk = one.read_chunk(one.plan(), 0)
         seconds(call("report", one.path, "--out", one.path / "report"))
         for count in (1000, 50_000):
-            folder, plan = (
-                EvaluationFolder(self.work / str(count)),
-                one.plan().model_copy(update={"images": count}),
-            )
+            folder = EvaluationFolder(self.work / str(count))
+            plan = one.plan().model_copy(update={"images": count})
             folder.adopt(plan)
             for index in range(plan.chunks):
                 header = chunk.header.model_copy(update={"plan": plan.digest(), "index": index})

@@ -50,10 +50,8 @@ def compare(data: Path, folder: Path | None, seconds: float) -> tuple[float, flo
     """torchvision's rate, and ours."""
     dataset, world = open_dataset(data), World()
     tune_process(world.device)
-    side, rest = (
-        dataset.description.image_shape[1],
-        [transforms.RandomHorizontalFlip(), transforms.ToTensor()],
-    )
+    side = dataset.description.image_shape[1]
+    rest = [transforms.RandomHorizontalFlip(), transforms.ToTensor()]
     if folder:
         theirs = datasets.ImageFolder(
             folder, transforms.Compose([transforms.RandomResizedCrop(side), *rest])

@@ -55,7 +55,7 @@ def logged_lines(data: Path, ranks: int, recipe: tuple[str, ...]) -> list[Line]:
 
 def main(data: Path, rounds: int = 3) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
-    speeds, waits = defaultdict(list), defaultdict(list)
+    speeds, waits = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as published:
         for _ in range(rounds):
             turns = [published.submit(seconds_for, 2, "published", _RESNET[0]) for _ in range(3)]

@@ -53,10 +53,8 @@ def submit(
     from launchers.cluster import load_cluster
     from launchers.sweep import expand_sweep
 
-    recipes, cluster = (
-        expand_sweep(recipe, overrides or [], sweep or []),
-        load_cluster(cluster_name, nodes, shards),
-    )
+    recipes = expand_sweep(recipe, overrides or [], sweep or [])
+    cluster = load_cluster(cluster_name, nodes, shards)
     request = options.make_request(locals())
     from launchers.chain import training_chain
 

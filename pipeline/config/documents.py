@@ -55,7 +55,8 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    document = parse_yaml(read_text(path, MAX_BYTES), str(path))
+    # Text pasted from a web page is indented with no-break spaces.
+    document = parse_yaml(read_text(path, MAX_BYTES).replace("\xa0", " "), str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} holds no settings. Write one `key: value` a line.")
     return document
@@ -81,14 +82,15 @@ def parse_yaml(content: str, source: str) -> Any:
                 line = key_node.start_mark.line + 1
                 raise InputError(f"{source}, line {line}: `{key}` is set twice. Keep one.")
             mapping[key] = plain(value_node, count)
-        return mapping
+        return mapping.pop("<<") | mapping if isinstance(mapping.get("<<"), dict) else mapping
 
     try:
         root = yaml.compose(content, Loader=yaml.SafeLoader)
         return None if root is None else plain(root, itertools.count())
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line} is not valid YAML: {error.problem}.") from None
+        way = " Use spaces, not tabs." if r"'\t'" in str(error.problem) else ""
+        raise InputError(f"{source}{line} is not valid YAML: {error.problem}.{way}") from None
     except yaml.YAMLError:
         raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:

@@ -49,9 +49,8 @@ class ExtraImages:
         """With replacement, so there is no order to hold or to save."""
         rows = randomness.integers(len(self._labels), [count], torch.device("cpu")).numpy()
         images, labels = np.asarray(self._images[rows]), self._labels[rows].astype(np.int64)
-        return to_device(torch.from_numpy(images), device), to_device(
-            torch.from_numpy(labels), device
-        )
+        pixels = to_device(torch.from_numpy(images), device)
+        return pixels, to_device(torch.from_numpy(labels), device)
 
     def _map(self, path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
         if member.compress_type == zipfile.ZIP_STORED:
@@ -85,10 +84,9 @@ class ExtraImages:
 
 
 def _mapped_array(file: IO[bytes]) -> np.ndarray:
-    first = npy.read_magic(file) == (1, 0)
-    shape, fortran, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
-        file
-    )
+    is_first_version = npy.read_magic(file) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, fortran, dtype = read_header(file)
     if dtype.hasobject:
         raise ValueError
     return np.memmap(file, dtype, "r", file.tell(), shape, "F" if fortran else "C")

@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from pipeline.artifacts.files import (
-    file_digest,
-)
+from pipeline.artifacts.files import file_digest
 from pipeline.data.crops import Crops
 from pipeline.data.dataset import Description, Labelled, MemoryDataset, Pixels, Split
 from pipeline.errors import InputError

@@ -47,10 +47,8 @@ def score_chunk(
             right, ended = trial.attack(
                 resolve_name(SUITES[plan.suite]), threats[norm], standing, seed
             )
-            on_curve, survivors = (
-                max(0, plan.curve_images - plan.span(index).start),
-                survivors | right,
-            )
+            survivors |= right
+            on_curve = max(0, plan.curve_images - plan.span(index).start)
             found[f"curve/{norm}"] = _curve(
                 trial, threats[norm], clean[:on_curve], right[:on_curve]
             )

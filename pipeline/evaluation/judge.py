@@ -95,12 +95,9 @@ class Trial:
         def checked(images: Tensor, labels: Tensor) -> Tensor:
             parts = []
             for start in range(0, len(images), self.batch_size):
-                rows, randomness = (
-                    slice(start, start + self.batch_size),
-                    Randomness(seed).fork(start),
-                )
+                rows = slice(start, start + self.batch_size)
                 batch = images[rows].clone(), labels[rows].clone()
-                parts.append(ppgd(perception, *batch, bound, randomness))
+                parts.append(ppgd(perception, *batch, bound, Randomness(seed).fork(start)))
                 check_perceptually_allowed(perception.maps, images[rows], parts[-1], bound)
             return torch.cat(parts)
 

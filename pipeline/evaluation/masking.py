@@ -150,11 +150,8 @@ def _many_beat_one(
         )
         return float(cross_entropy(logits, trial.labels.repeat(len(threats))))
 
-    check, one, many = (
-        _no_stronger("Many steps beat one", one_step, suite),
-        loss_after(1),
-        loss_after(STEPS),
-    )
+    check = _no_stronger("Many steps beat one", one_step, suite)
+    one, many = loss_after(1), loss_after(STEPS)
     evidence = f"after one: {check.evidence}; loss {one:.3g}, and {many:.3g} after {STEPS}"
     return _check(check.name, check.verdict == "pass" and many > one, evidence)
 

@@ -37,61 +37,52 @@ def score_shifted(
         raise InputError(
             f"{folder} should hold labels.npy and one .npy file of images for each shift."
         )
-    labels = _load(folder / "labels.npy")
-    if labels.ndim != 1 or labels.dtype.kind not in "iu" or not len(labels) or labels.min() < 0:
-        raise InputError(f"{folder / 'labels.npy'} should be a list of class numbers.")
-    # CIFAR-10-C repeats its labels once for each severity; other sets give them once.
-    if (
-        len(labels) % SEVERITIES == 0
-        and (labels.reshape(SEVERITIES, -1) == labels[: len(labels) // SEVERITIES]).all()
-    ):
-        labels = labels[: len(labels) // SEVERITIES]
+    labels = _read_labels(folder / "labels.npy")
     size = len(labels)
     if (images := images or size) > size:
         raise InputError(f"--images {images}, but each severity has {size}. Ask for fewer.")
-    for path in paths:
-        array = _load(path)
-        if (
-            array.dtype != np.uint8
-            or array.ndim != 4
-            or array.shape[3] != 3
-            or len(array) % size
-            or not len(array)
-        ):
-            raise InputError(
-                f"{path} is {array.dtype} of shape {array.shape}. It should be uint8 of shape "
-                f"(a multiple of {size}, height, width, 3)."
-            )
-
-    def batch(array: np.ndarray) -> Tensor:
-        return to_unit_range(torch.tensor(array, device=device))
-
+    shifts = {path.stem: _read_severities(path, size)[:, :images] for path in paths}
     targets = torch.tensor(labels[:images].astype(np.int64), device=device)
+
+    def on_device(pixels: np.ndarray) -> Tensor:
+        return to_unit_range(torch.tensor(pixels, device=device))
+
+    def score(pixels: np.ndarray) -> float:
+        parts = (slice(start, start + BATCH) for start in range(0, images, BATCH))
+        right = [is_right(model, on_device(pixels[part]), targets[part], BATCH) for part in parts]
+        return int(torch.cat(right).sum()) / images
+
     accuracy: dict[str, list[float]] = {}
-    with evaluating(model, device) as metered, progress("Shift", 0, len(paths)) as update:
-        check_model(model, batch(_load(paths[0])[:PROBE_IMAGES]), int(labels.max()) + 1)
-        for path in paths:
-            array = _load(path)
-            accuracy[path.stem] = [
-                sum(
-                    int(
-                        is_right(
-                            metered,
-                            batch(level[:images][at : at + BATCH]),
-                            targets[at : at + BATCH],
-                            BATCH,
-                        ).sum()
-                    )
-                    for at in range(0, images, BATCH)
-                )
-                / images
-                for level in array.reshape(-1, size, *array.shape[1:])
-            ]
-            update(len(accuracy), path.stem)
+    with evaluating(model, device), progress("Shift", 0, len(shifts)) as update:
+        check_model(model, on_device(_load(paths[0])[:PROBE_IMAGES]), int(labels.max()) + 1)
+        for name, severities in shifts.items():
+            accuracy[name] = list(map(score, severities))
+            update(len(accuracy), name)
     overall = mean(map(mean, accuracy.values()))
     return ShiftedReport(
         mean=overall, accuracy=accuracy, images=images, model=info, data=str(folder.resolve())
     )
+
+
+def _read_labels(path: Path) -> np.ndarray:
+    """CIFAR-10-C repeats its labels once for each severity; other sets give them once."""
+    labels = _load(path)
+    if labels.ndim != 1 or labels.dtype.kind not in "iu" or not len(labels) or labels.min() < 0:
+        raise InputError(f"{path} should be a list of class numbers.")
+    first = labels[: len(labels) // SEVERITIES]
+    return first if np.array_equal(labels, np.tile(first, SEVERITIES)) else labels
+
+
+def _read_severities(path: Path, size: int) -> np.ndarray:
+    """Of shape (severities, `size`, height, width, 3)."""
+    array = _load(path)
+    is_pixels = array.dtype == np.uint8 and array.ndim == 4 and array.shape[3] == 3
+    if not is_pixels or not len(array) or len(array) % size:
+        raise InputError(
+            f"{path} is {array.dtype} of shape {array.shape}. It should be uint8 of shape "
+            f"(a multiple of {size}, height, width, 3)."
+        )
+    return array.reshape(-1, size, *array.shape[1:])
 
 
 def _load(path: Path) -> np.ndarray:

@@ -33,10 +33,8 @@ class Curriculum:
         turn, slot = step // method.period, 0 if method.switch_together else slot
         if method.choice == "alternate":
             return method.threats[(turn + slot) % len(method.threats)]
-        draws, chances = (
-            random.Random(Randomness(self._seed).fork("threat", turn, slot).key),
-            self.chances(),
-        )
+        draws = random.Random(Randomness(self._seed).fork("threat", turn, slot).key)
+        chances = self.chances()
         return draws.choices(list(chances), list(chances.values()))[0]
 
     def chances(self) -> dict[str, float]:

@@ -16,6 +16,8 @@ from pipeline.models.weights import read_any_state, stored_settings
 
 log = logging.getLogger(__name__)
 
+_OURS = ("mean", "std")  # in a `Classifier`, beside its network's tensors
+
 
 def check_trainable(model: Classifier) -> None:
     blueprint = model.blueprint
@@ -44,10 +46,8 @@ def load_initial_weights(model: Classifier) -> None:
         return
     fault = f"The weights in {settings.weights} are not for {settings.name}"
     if settings.weights != PRETRAINED:
-        given, theirs = (
-            read_any_state(Path(settings.weights)),
-            stored_settings(Path(settings.weights)),
-        )
+        given = read_any_state(Path(settings.weights))
+        theirs = stored_settings(Path(settings.weights))
         if theirs and theirs.activation and not settings.activation:
             raise InputError(
                 f"The weights in {settings.weights} were trained with another activation. "
@@ -72,9 +72,6 @@ def load_initial_weights(model: Classifier) -> None:
     if any(not given[key].allclose(own[key]) for key in _OURS):
         log.info("The given weights keep their own normalisation, not model.mean and model.std.")
     model.load_state_dict(given | {key: own[key] for key in resized})
-
-
-_OURS = ("mean", "std")
 
 
 def _is_optional(key: str) -> bool:

@@ -1,7 +1,6 @@
 """The report as one HTML file that needs no other."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,6 +13,7 @@ from pipeline.reporting.entries import Entry
 from pipeline.reporting.tables import HEADINGS, Table, comparable_groups, describe_setting
 
 SAMPLES_SHOWN = 4
+_SAMPLE_PARTS = ("label", "prediction", "clean", "attacked")
 
 
 def as_html(
@@ -55,29 +55,25 @@ def as_html(
         )
 
 
-def _samples(entry: Entry) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+def _samples(entry: Entry) -> Iterator[tuple[str, list[dict[str, str]]]]:
     if not entry.folder.samples_file.exists():
         return
     names = dict(enumerate(entry.results.data.classes))
+
+    def sample(
+        label: int, prediction: int, clean: np.ndarray, attacked: np.ndarray
+    ) -> dict[str, str]:
+        change = attacked - clean
+        return {
+            "label": names[label],
+            "prediction": names.get(prediction, f"class {prediction}"),
+            "clean": plots.picture(clean),
+            "attacked": plots.picture(attacked),
+            "difference": plots.picture(0.5 + change / (2 * np.abs(change).max())),
+        }
+
     with np.load(entry.folder.samples_file) as file:
         for norm in (*entry.results.radii, "ppgd"):
             if f"{norm}/label" in file:
-                parts = (
-                    file[f"{norm}/{part}"][:SAMPLES_SHOWN]
-                    for part in ("label", "prediction", "clean", "attacked")
-                )
-                yield (
-                    HEADINGS[norm],
-                    [
-                        {
-                            "label": names[label],
-                            "prediction": names.get(prediction, f"class {prediction}"),
-                            "clean": plots.picture(clean),
-                            "attacked": plots.picture(attacked),
-                            "difference": plots.picture(
-                                0.5 + (attacked - clean) / (2 * np.abs(attacked - clean).max())
-                            ),
-                        }
-                        for label, prediction, clean, attacked in zip(*parts, strict=True)
-                    ],
-                )
+                columns = (file[f"{norm}/{part}"][:SAMPLES_SHOWN] for part in _SAMPLE_PARTS)
+                yield HEADINGS[norm], list(map(sample, *columns))

@@ -48,6 +48,11 @@ def test_a_recipe_is_read_as_people_type_it(tmp_path, encoding):
     assert recipe.method.threats == ["linf", "l2"]
 
 
+def test_a_recipe_pasted_from_a_web_page_is_read(tmp_path):
+    (tmp_path / "mine.yaml").write_text("train:\n\xa0\xa0epochs:\xa03\n", encoding="utf-8")
+    assert load_recipe(tmp_path / "mine.yaml").train.epochs == 3
+
+
 def test_the_last_override_wins_and_a_small_batch_is_one_slot():
     overrides = ["threats.linf=0.1", "threats.Linf=0.2", "threats.linf=0.3", "train.batch_size=32"]
     recipe = load_recipe("cifar10-small", overrides)
@@ -88,7 +93,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("seed: 1\nseed: 2\n", "line 2: `seed` is set twice"),
         ("extends: mine.yaml\n", "extends itself"),
         ("extends: cifar10-smal\n", "Did you mean cifar10-small"),
-        ("train:\n\tepochs: 2\n", "line 2 is not valid YAML"),
+        ("train:\n\tepochs: 2\n", "line 2 is not valid YAML.*Use spaces, not tabs"),
         ("seed: !!python/object/apply:os.getpid []\n", "integer"),
         ("", "holds no settings"),
         pytest.param(BOMB, "Remove its aliases", id="bomb"),

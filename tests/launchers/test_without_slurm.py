@@ -36,6 +36,12 @@ def test_each_stage_takes_the_defaults_but_only_training_spans_nodes(tmp_path):
     assert cluster.report.gpus_per_node == 0
 
 
+def test_one_stage_can_take_anothers_keys_by_a_yaml_merge(tmp_path):
+    text = "train: &gpu {partition: a, time: 90}\nevaluate:\n  time: 5\n  <<: *gpu\n"
+    stage = cluster_from(tmp_path, text).evaluate
+    assert (stage.partition, stage.time) == ("a", 5)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
