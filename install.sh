@@ -40,6 +40,19 @@ from_apt() {
   export PKG_CONFIG_PATH=$PWD/scripts/opencv
 }
 
+# Debian's and Ubuntu's Python comes without pip. Anyone may download its package, if not install it.
+venv_with_debians_pip() (
+  python3 -m venv --without-pip "$1"
+  cd "$1"
+  mkdir -p lists/partial
+  apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD")
+  "${apt[@]}" update
+  "${apt[@]}" download python3-pip-whl
+  dpkg-deb --extract python3-pip-whl*.deb .
+  wheel=(usr/share/python-wheels/pip-*.whl)
+  bin/python "${wheel[0]}/pip" install --quiet --no-index "${wheel[0]}"
+)
+
 from_conda_forge() {
   local prefix=$PWD/.conda conda
   local specs=("python 3.11.*" "libopencv 4.* headless*" libjpeg-turbo pkg-config)
@@ -55,11 +68,12 @@ from_conda_forge() {
       # With no conda here, the conda project's own library does the same job.
       local tools
       tools=$(mktemp -d)
-      python3 -m venv "$tools" || {
-        echo "Install micromamba, or a Python with its venv module, and run this again." >&2
-        exit 1
-      }
-      "$tools/bin/pip" install --quiet py-rattler==0.30.0
+      if python3 -c "import ensurepip" 2>/dev/null; then
+        python3 -m venv "$tools"
+      else
+        venv_with_debians_pip "$tools"
+      fi
+      "$tools/bin/python" -m pip install --quiet py-rattler==0.30.0
       "$tools/bin/python" scripts/conda_create.py "$prefix" "${specs[@]}"
       rm -rf "$tools"
     fi
