@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pipeline.config.recipe import TrainSettings
 
-# Of the usual five. On a small network each costs about 4% of a training step.
+# Of the usual five. On a small network, three already take an eighth of a training step.
 NEWTON_SCHULZ_STEPS = 3
 
 
