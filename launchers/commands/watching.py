@@ -79,5 +79,5 @@ def cancel(folder: Folder) -> None:
                 raise InputError(f"{folder} is one run of a sweep. Cancel {launch.path.parent}.")
             ledger = launch.ledger()
             scheduler_for(ledger.scheduler, launch).cancel(ledger)
-            cancelled += alive
+            cancelled += dict.fromkeys(task.partition("_")[0] for task in alive)
     print(f"Cancelled {', '.join(cancelled)}." if cancelled else "No job is alive.")

@@ -35,7 +35,7 @@ class Convolution(nn.Conv2d):
 
 
 def _is_bf16_on_cpu(features: Tensor) -> bool:
-    is_cast = features.is_cpu and torch.is_autocast_enabled("cpu")
+    is_cast = torch.is_autocast_enabled("cpu") and features.is_cpu
     return is_cast and torch.get_autocast_dtype("cpu") == torch.bfloat16
 
 
