@@ -16,8 +16,10 @@ from pipeline.runtime.logs import log_to_console
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
-def path_option(metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, callback=_expand, show_default=False)
+def path_option(metavar: str, help: str, *names: str, dir_okay: bool = True) -> Any:
+    return typer.Option(
+        *names, metavar=metavar, help=help, callback=_expand, show_default=False, dir_okay=dir_okay
+    )
 
 
 def path_argument(metavar: str, help: str) -> Any:

@@ -45,16 +45,18 @@ def bench(
         f"{loader:,.0f} images/s, {loader / found.images_per_second:,.1f}× what the step takes"
     )
     suites = (f"{suite} {duration(each)}" for suite, each in found.evaluation_seconds.items())
+    images = dataset.description.sizes["test"]
     lines = {
         "Hardware": f"{found.ranks} rank(s) of {found.device}, in {found.precision}",
         "Data": f"{dataset.description.name}, in batches of {found.batch_size}",
         "Step": f"{found.images_per_second:,.1f} images/s",
-        "Arithmetic": f"{found.flops / found.matrix_peak:.0%} of the measured matrix peak, "
-        f"{found.matrix_peak / 1e12:.3g} TFLOP/s a rank",
+        "Arithmetic": f"{found.flops / found.matrix_peak:.0%} of a rank's measured matrix peak "
+        f"of {found.matrix_peak / 1e12:.3g} TFLOP/s",
         "Peak memory": f"{decimal(found.peak_memory)} a rank",
         "Loader": headroom if data else "not timed; add --data",
-        "Training": f"about {duration(found.training_seconds)}",
-        "Evaluation": f"roughly {', '.join(suites)}",
+        "Training": f"about {duration(found.training_seconds)}, "
+        f"{found.validation_seconds / found.training_seconds:.0%} of it in validation",
+        "Evaluation": f"for {images:,} images, roughly {', '.join(suites)}",
     }
     print("\n".join(f"{name:<13}{text}" for name, text in lines.items()))
     if out:

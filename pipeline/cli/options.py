@@ -81,7 +81,9 @@ PpgdNetwork = Annotated[
     ),
 ]
 PpgdBound = Annotated[str | None, typer.Option(metavar="X", help="Its bound. Default: 0.5.")]
-JsonOut = Annotated[Path | None, path_option("FILE.json", "Also write the figures here.", "--out")]
+JsonOut = Annotated[
+    Path | None, path_option("FILE.json", "Also write the figures here.", "--out", dir_okay=False)
+]
 
 
 def make_request(arguments: Mapping[str, Any]) -> "Request":

@@ -163,9 +163,9 @@ def _explain(model: type[Section], detail: ErrorDetails) -> str:
         same_name = [known for known in keys if known.split(".")[-1] == key.split(".")[-1]]
         if key in keys:
             return f"write `{key}` as nested keys, each indented under the one before."
-        return f"unknown key `{key}`. " + (
-            f"Did you mean {same_name[0]}?" if same_name else suggest(key, keys)
-        )
+        if nearest := same_name or get_close_matches(key, keys, n=1):
+            return f"unknown key `{key}`. Did you mean {nearest[0]}?"
+        return f"unknown key `{key}`. The top-level keys are {', '.join(model.model_fields)}."
     if detail["type"] == "missing":
         return f"`{key}` is missing. Add it."
     if detail["input"] is None:

@@ -1,6 +1,7 @@
 """From a recipe's name or file, and overrides, to a checked recipe."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from pipeline.config.documents import (
 )
 from pipeline.config.names import anchored
 from pipeline.config.recipe import PATH_KEYS, Recipe
+from pipeline.config.values import plain_norm
 from pipeline.errors import InputError
 
 # A recipe that extends nothing takes what it leaves out from this one.
@@ -61,8 +63,16 @@ def _files(name: str | Path) -> list[tuple[Path, dict[str, Any]]]:
             circle = " extends ".join(step.name for step in [*layers, path])
             raise InputError(f"{path} extends itself ({circle}). Remove one `extends`.")
         layers[path] = _with_anchored_paths(read_document(path), path.parent)
+        _check_each_norm_once(layers[path].get("threats"), path)
         path = _find(str(layers[path].pop("extends", None) or DEFAULT_RECIPE), path.parent)
     return list(reversed(layers.items()))
+
+
+def _check_each_norm_once(threats: object, path: Path) -> None:
+    spellings = list(threats) if isinstance(threats, dict) else []
+    for first, second in itertools.combinations(spellings, 2):
+        if plain_norm(first) == plain_norm(second):
+            raise InputError(f"{path}: `{first}` is set twice, also as `{second}`. Keep one.")
 
 
 def _with_anchored_paths(layer: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import re
 from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
 from typing import Annotated, Any, Literal
@@ -49,11 +50,14 @@ def one_of(choices: Collection[str]) -> AfterValidator:
     return AfterValidator(listed)
 
 
-def parse_norm(name: Any) -> str:
+def plain_norm(name: Any) -> str:
     """`linf` from `Linf`, `L_inf` or `ℓ∞`, and likewise for the others."""
     spelling = {"_": None, "-": None, " ": None, "ℓ": "l", "∞": "inf"}
-    norm = str(name).lower().translate(str.maketrans(spelling))
-    if norm not in NORMS:
+    return str(name).lower().translate(str.maketrans(spelling))
+
+
+def parse_norm(name: Any) -> str:
+    if (norm := plain_norm(name)) not in NORMS:
         raise InputError(f"unknown norm `{name}`. Choose from {', '.join(NORMS)}.")
     return norm
 
@@ -133,13 +137,18 @@ def known(value: float | Literal["auto"]) -> float:
     return value
 
 
+def _with_exponent(value: Any) -> Any:
+    """`1e5` as a number, which then counts if it is whole."""
+    return float(value) if re.fullmatch(r"[\d.]+[eE]\+?\d+", str(value)) else value
+
+
 def _listed(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) else value
 
 
 Number = Annotated[float, BeforeValidator(parse_number)]
 Share = Annotated[Number, Field(ge=0, le=1)]
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_with_exponent)]
 Radii = Annotated[dict[str, float], BeforeValidator(_radii_section)]
 RadiiOrAuto = Annotated[dict[str, float | Literal["auto"]], BeforeValidator(_radii_or_auto)]
 PixelSizeOrAuto = Annotated[float | Literal["auto"], BeforeValidator(_pixel_size)]

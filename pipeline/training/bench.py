@@ -42,6 +42,7 @@ class Bench(Record):
     peak_memory: int  # in bytes: the GPU's, or else this process's
     loader_images_per_second: float
     training_seconds: float  # with validation
+    validation_seconds: float
     evaluation_seconds: dict[str, float]  # of the whole test set, by suite
 
 
@@ -83,6 +84,7 @@ def bench(requested: Recipe, dataset: Dataset, world: World, seconds: float) -> 
         peak_memory=memory,
         loader_images_per_second=loading * batch,
         training_seconds=feed.total_steps / min(stepping, loading) + validation / passes,
+        validation_seconds=validation / passes,
         evaluation_seconds={
             suite: description.sizes["test"] * count / passes for suite, count in PASSES.items()
         },

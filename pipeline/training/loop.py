@@ -46,11 +46,11 @@ class Loop:
         keeper.stop_if_collapsed()
         if keeper.validation_due(self._step):
             self._pause()
-        note = ""
+        note, to_do = "", range(self._step, total)
         with (
             progress("Step", self._step, total, visible=main) as update,
-            closing(self._feed.steps(range(self._step, total))) as steps,
-            tracing(train.profile_at, self._step, keeper.folder.path, self._world) as trace,
+            closing(self._feed.steps(to_do)) as steps,
+            tracing(train.profile_at, to_do, keeper.folder.path, self._world) as trace,
         ):
             for step, slots in steps:
                 stopping = self._world.start_any(self._stop.is_set)  # It travels during the step.

@@ -42,7 +42,8 @@ def test_a_recipe_is_read_as_people_type_it(tmp_path, encoding):
     (tmp_path / "base.yaml").write_text("extends: cifar10-small\nseed: 010\n")
     text = "extends: base.yaml\nthreats: {L_inf: 4 / 255}\nmodel:\ntrain:\n  weight_decay: 1e-3\n"
     (tmp_path / "mine.yaml").write_text(text, encoding=encoding, newline="\r\n")
-    recipe = load_recipe(tmp_path / "mine.yaml", ["method.threats=Linf,ℓ2"])
+    recipe = load_recipe(tmp_path / "mine.yaml", ["method.threats=Linf,ℓ2", "train.steps=1e3"])
+    assert recipe.train.steps == 1000
     assert (recipe.seed, recipe.model.name, recipe.train.weight_decay) == (10, "small", 0.001)
     assert recipe.threats == {"linf": 4 / 255, "l2": 0.5, "l1": 12}
     assert recipe.method.threats == ["linf", "l2"]
@@ -66,6 +67,7 @@ def test_the_last_override_wins_and_a_small_batch_is_one_slot():
         ("epochs=3", "Did you mean train.epochs"),
         ("trian.epochs=3", "Did you mean train.epochs"),
         ("train.epochs=many", "train.epochs=many: .*integer"),
+        ("train.epochs=1.25e1", "integer"),
         ("train.epochs=true", "integer"),
         ("train.epochs", "Write key=value"),
         ("train=3", "is a section"),
@@ -91,6 +93,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
     ("text", "message"),
     [
         ("seed: 1\nseed: 2\n", "line 2: `seed` is set twice"),
+        ("threats: {linf: 4/255, Linf: 2/255}\n", "`linf` is set twice, also as `Linf`"),
+        ("zzz: 1\n", "top-level keys are seed, model"),
         ("extends: mine.yaml\n", "extends itself"),
         ("extends: cifar10-smal\n", "Did you mean cifar10-small"),
         ("train:\n\tepochs: 2\n", "line 2 is not valid YAML.*Use spaces, not tabs"),

@@ -116,6 +116,8 @@ def test_bench_and_the_profiler_say_where_the_time_goes(cli, source, tmp_path):
     cli(*words(source, tmp_path / "run", "train.profile_at=2", "data.validation_images=0"))
     events = json.loads((tmp_path / "run/trace.json").read_text())["traceEvents"]
     assert sum(event["name"].startswith("ProfilerStep") for event in events) == 6
+    late = cli(*words(source, tmp_path / "late", "train.profile_at=99", "data.validation_images=0"))
+    assert "No trace is made" in late
 
 
 def test_a_compiled_fp16_run_resumes_on_two_ranks_with_two_slots_each(source, tmp_path):
