@@ -45,10 +45,8 @@ class Randomness:
 
     def signs_like(self, like: Tensor) -> Tensor:
         words = self.bits([-(-like.numel() // 16), 1], like.device)
-        # Sixteen signs from the high half of each hash, which is the dear part. With a shift in
-        # place of the view, the compiler would work the hash out again for every sign.
-        halves = words.view(torch.int16)[:, 1:2].int()
-        signs = halves & (1 << torch.arange(16, device=like.device)).int()
+        # Sixteen signs from each hash, which is the dear part.
+        signs = (words >> 16).int() & (1 << torch.arange(16, device=like.device)).int()
         return (signs.sign().to(like.dtype) * 2 - 1).flatten()[: like.numel()].view(like.shape)
 
     def uniform_like(self, like: Tensor) -> Tensor:
