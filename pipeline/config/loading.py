@@ -1,7 +1,6 @@
 """From a recipe's name or file, and overrides, to a checked recipe."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -69,10 +68,10 @@ def _files(name: str | Path) -> list[tuple[Path, dict[str, Any]]]:
 
 
 def _check_each_norm_once(threats: object, path: Path) -> None:
-    spellings = list(threats) if isinstance(threats, dict) else []
-    for first, second in itertools.combinations(spellings, 2):
-        if plain_norm(first) == plain_norm(second):
-            raise InputError(f"{path}: `{first}` is set twice, also as `{second}`. Keep one.")
+    spellings: dict[str, str] = {}
+    for name in threats if isinstance(threats, dict) else ():
+        if (first := spellings.setdefault(plain_norm(name), name)) != name:
+            raise InputError(f"{path}: `{first}` is set twice, also as `{name}`. Keep one.")
 
 
 def _with_anchored_paths(layer: dict[str, Any], folder: Path) -> dict[str, Any]:
