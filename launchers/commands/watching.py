@@ -72,7 +72,7 @@ def cancel(folder: Folder) -> None:
     from launchers.ledger import LaunchFolder
     from launchers.scheduler import live_tasks, scheduler_for
 
-    cancelled = []
+    cancelled: list[str] = []
     for launch in LaunchFolder.find(folder):
         if alive := live_tasks(launch):
             if not launch.path.is_relative_to(folder.resolve()):
