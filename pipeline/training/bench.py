@@ -70,7 +70,8 @@ def bench(requested: Recipe, dataset: Dataset, world: World, seconds: float) -> 
     passes = _evaluation_rate(learner, slots[min(slots)], world, seconds / 4)
 
     batch, interval = recipe.train.batch_size, recipe.train.validate_every * feed.steps_per_epoch
-    validation = -(-feed.total_steps // interval) * feed.validation_images * _VALIDATION_PASSES
+    validated = -(-feed.total_steps // interval) * feed.validation_images
+    validation_seconds = validated * _VALIDATION_PASSES / passes
     return Bench(
         device=torch.cuda.get_device_name(device)
         if device.type == "cuda"
@@ -83,8 +84,8 @@ def bench(requested: Recipe, dataset: Dataset, world: World, seconds: float) -> 
         matrix_peak=matrix_peak(DTYPES[precision], world, seconds / 8),
         peak_memory=memory,
         loader_images_per_second=loading * batch,
-        training_seconds=feed.total_steps / min(stepping, loading) + validation / passes,
-        validation_seconds=validation / passes,
+        training_seconds=feed.total_steps / min(stepping, loading) + validation_seconds,
+        validation_seconds=validation_seconds,
         evaluation_seconds={
             suite: description.sizes["test"] * count / passes for suite, count in PASSES.items()
         },

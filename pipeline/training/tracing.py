@@ -21,11 +21,13 @@ def tracing(
     first: int | None, steps: range, folder: Path, world: World
 ) -> Iterator[Callable[[], None]]:
     """Yields what to call after each step. Rank 0 is traced, from after step `first`."""
-    if first is not None and first >= steps.stop and world.is_main:
+    if first is None or not world.is_main:
+        yield lambda: None
+        return
+    if first >= steps.stop:
         log.warning(
             f"train.profile_at={first}, but the run has {steps.stop} steps. No trace is made."
         )
-    if first is None or first >= steps.stop or not world.is_main:
         yield lambda: None
         return
 
