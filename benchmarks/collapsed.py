@@ -14,8 +14,8 @@ from torch.nn.functional import cross_entropy
 
 from pipeline.attacks.ascent import ascend
 from pipeline.data.dataset import held_out_images, to_unit_range
+from pipeline.data.loading.order import SampleOrder
 from pipeline.data.opening import open_dataset
-from pipeline.data.order import SampleOrder
 from pipeline.threats import make_threat
 
 THREAT, CPU = make_threat("l1", 12), torch.device("cpu")

@@ -10,16 +10,16 @@ import torch
 import typer
 
 from pipeline import evaluate
-from pipeline.config.loading import load_recipe
-from pipeline.data.augment import augment
 from pipeline.data.dataset import Labelled, MemoryDataset
-from pipeline.data.digits import read_digits
+from pipeline.data.loading.augment import augment
+from pipeline.data.sources.digits import read_digits
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.randomness import Randomness
 from pipeline.runtime.world import World
-from pipeline.training.feed import Feed
-from pipeline.training.learner import Learner
+from pipeline.training.loader import TrainingLoader
 from pipeline.training.start import first_model
+from pipeline.training.step import TrainingStep
 
 
 def main(tiny: bool = False) -> None:
@@ -31,8 +31,11 @@ def main(tiny: bool = False) -> None:
     dataset = MemoryDataset("digits", digits.description.classes, splits)
     settings = ["model.name=small", "train.steps=20"] if tiny else ["train.steps=400"]
     recipe = load_recipe("cifar10-ncat", [*settings, "data.flip=false"])
-    feed, model = Feed(dataset, recipe, world), first_model(recipe, dataset.description, False)
-    learner = Learner(model, recipe, feed.total_steps, world, choose_precision("auto", world))
+    feed, model = (
+        TrainingLoader(dataset, recipe, world),
+        first_model(recipe, dataset.description, False),
+    )
+    learner = TrainingStep(model, recipe, feed.total_steps, world, choose_precision("auto", world))
     for step, slots in feed.steps(range(feed.total_steps)):
         learner.step(step, slots)
 

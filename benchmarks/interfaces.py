@@ -31,20 +31,20 @@ from pipeline.artifacts.evaluations import Chunk, EvaluationFolder
 from pipeline.attacks.gradient import input_gradient, losses_for
 from pipeline.cli import app
 from pipeline.config.catalog import METHODS
-from pipeline.config.loading import load_recipe
 from pipeline.data.dataset import held_out_images
-from pipeline.data.noise import Noise
 from pipeline.data.opening import open_dataset
+from pipeline.data.sources.noise import Noise
 from pipeline.evaluation.metered import evaluating
 from pipeline.models.weights import load_model
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
 from pipeline.threats import make_threats
-from pipeline.training.feed import Feed
-from pipeline.training.learner import Learner
+from pipeline.training.loader import TrainingLoader
 from pipeline.training.start import first_model
+from pipeline.training.step import TrainingStep
 from pipeline.training.validation import validate
 
 # What was timed, its seconds, the baseline, and the baseline's seconds.
@@ -67,13 +67,13 @@ def call(*words: object, app: typer.Typer = app) -> Callable[[], object]:
     return lambda: app([str(word) for word in words], standalone_mode=False)
 
 
-def make_learner(name: str, *overrides: str) -> tuple[Learner, Callable[[], object]]:
+def make_learner(name: str, *overrides: str) -> tuple[TrainingStep, Callable[[], object]]:
     """On random pixels. Also returns what takes a step."""
     recipe, world = load_recipe(name, ["train.compile=false", *overrides]), World.from_environment()
     dataset = Noise(224 if name.startswith("imagenet") else 32)
     model = first_model(recipe, dataset.description, with_weights=False)
-    learner = Learner(model, recipe, 1000, world, choose_precision("auto", world))
-    ((_, slots),) = Feed(dataset, recipe, world).steps(range(1))
+    learner = TrainingStep(model, recipe, 1000, world, choose_precision("auto", world))
+    ((_, slots),) = TrainingLoader(dataset, recipe, world).steps(range(1))
     return learner, lambda: learner.step(901, slots)
 
 

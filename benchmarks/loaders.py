@@ -16,11 +16,11 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 from torchvision import datasets, transforms
 
-from pipeline.config.loading import load_recipe
 from pipeline.data.opening import open_dataset
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
-from pipeline.training.feed import Feed
+from pipeline.training.loader import TrainingLoader
 
 BATCH = 64
 
@@ -60,7 +60,9 @@ def compare(data: Path, folder: Path | None, seconds: float) -> tuple[float, flo
         images, _ = dataset.held_out("test", range(dataset.description.sizes["test"]))
         theirs = InMemory(images, transforms.Compose([transforms.RandomCrop(side, 4), *rest]))
     loader = DataLoader(theirs, BATCH, shuffle=True, drop_last=True)
-    feed = Feed(dataset, load_recipe("cifar10-ncat", [f"train.batch_size={BATCH}"]), world)
+    feed = TrainingLoader(
+        dataset, load_recipe("cifar10-ncat", [f"train.batch_size={BATCH}"]), world
+    )
     return (
         images_per_cpu_second(itertools.chain.from_iterable(itertools.repeat(loader)), seconds),
         images_per_cpu_second(feed.steps(range(10**9)), seconds),

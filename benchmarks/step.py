@@ -13,14 +13,14 @@ import typer
 
 from benchmarks.published_step import PublishedStep
 from pipeline.cli.options import Overrides
-from pipeline.config.loading import load_recipe
 from pipeline.methods.base import Batch
 from pipeline.models.classifier import Blueprint, Classifier
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.randomness import Randomness
 from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
-from pipeline.training.learner import Learner
+from pipeline.training.step import TrainingStep
 
 # Steps are taken half way through a run of this length, where the radius and λ are not zero.
 TOTAL_STEPS = 100_000
@@ -38,7 +38,7 @@ def make_step(contender: str, name: str, *overrides: str) -> Callable[[int], obj
         return lambda step: published(step, images, labels)
     tune_process(world.device)
     precision = choose_precision(recipe.train.precision, world)
-    learner = Learner(Classifier(blueprint), recipe, TOTAL_STEPS, world, precision)
+    learner = TrainingStep(Classifier(blueprint), recipe, TOTAL_STEPS, world, precision)
     return lambda step: learner.step(step, {0: Batch(images, labels, Randomness(step))})
 
 

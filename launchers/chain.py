@@ -16,15 +16,15 @@ from pipeline.artifacts.evaluations import PLAN_FILE, EvaluationFolder
 from pipeline.artifacts.files import LAUNCH_FOLDER, check_folder, write_text
 from pipeline.artifacts.runs import RunFolder
 from pipeline.config.evaluation import Request, default_chunk_size
+from pipeline.config.radii import check_radii_fit
 from pipeline.config.recipe import Recipe
-from pipeline.config.values import check_radii_fit
 from pipeline.data.dataset import Dataset
 from pipeline.data.opening import open_dataset
-from pipeline.data.store import Store, require_ffcv
+from pipeline.data.store.reading import Store, require_ffcv
 from pipeline.errors import InputError
 from pipeline.evaluation.pinning import find_job, start_job
 from pipeline.models.factories import remember
-from pipeline.models.features import open_yardstick
+from pipeline.models.features import open_lpips_network
 from pipeline.reporting.report import PAGE
 from pipeline.training.start import check_run, first_model, note_growth
 
@@ -87,7 +87,7 @@ def training_chain(
         for model in checked:
             remember(model.name)
         if request.yardstick:
-            open_yardstick(request.yardstick)  # Fetched here, as nodes may have no network.
+            open_lpips_network(request.yardstick)  # Fetched here, as nodes may have no network.
 
     return Chain(out, [*stages, report], write_inputs)
 

@@ -12,11 +12,11 @@ import torch
 from pipeline.artifacts.files import write_text
 from pipeline.artifacts.metrics import read_metrics
 from pipeline.artifacts.runs import RunFolder
-from pipeline.config.loading import load_recipe
-from pipeline.data.order import SampleOrder
-from pipeline.data.store import Store, require_ffcv
-from pipeline.data.writing import Contents, write_store
+from pipeline.data.loading.order import SampleOrder
+from pipeline.data.store.reading import Store, require_ffcv
+from pipeline.data.store.writing import Contents, write_store
 from pipeline.errors import PipelineError
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.stopping import StopRequest, stop_requests
 from pipeline.runtime.world import World, joined_world
@@ -102,7 +102,7 @@ def _shared_folder(world: World, out: Path) -> str:
 
 
 def _ffcv(world: World, folder: Path) -> str:
-    from pipeline.data.digits import read_digits  # scikit-learn is slow to import.
+    from pipeline.data.sources.digits import read_digits  # scikit-learn is slow to import.
 
     require_ffcv()
     digits, order = read_digits(), SampleOrder(0, 64, 64)

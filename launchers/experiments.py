@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.config.documents import suggest
-from pipeline.config.loading import load_recipe
 from pipeline.config.recipe import Recipe
 from pipeline.errors import InputError
+from pipeline.recipes.loading import load_recipe
 
 _L1, _RAMP = "method.threats=l1", "method.radius_ramp"
 _ALONE = ("plain", "rfgsm", "nuat", "ncat", "ncat-avg", "pgd", "apgd", "sat", "avg", "max", "msd")

@@ -5,9 +5,9 @@ import math
 import re
 from collections.abc import Sequence
 
-from pipeline.config.loading import load_recipe
 from pipeline.config.recipe import Recipe
 from pipeline.errors import InputError
+from pipeline.recipes.loading import load_recipe
 
 MAX_RUNS = 256
 

@@ -23,10 +23,15 @@ from PIL import Image
 from pipeline.artifacts.files import PARTIAL_PREFIX
 from pipeline.artifacts.metrics import read_metrics
 from pipeline.cli import app
-from pipeline.data.digits import read_digits
+from pipeline.data.sources.digits import read_digits
 
 _SLOW_TO_IMPORT = (
-    *("pipeline.data.beton", "pipeline.data.prepare", "pipeline.training.start", "torch._dynamo"),
+    *(
+        "pipeline.data.store.beton",
+        "pipeline.data.prepare",
+        "pipeline.training.start",
+        "torch._dynamo",
+    ),
     *("pipeline.evaluation.pinning", "pipeline.reporting.terminal"),
 )
 _RECIPE = [

@@ -8,10 +8,10 @@ import torch
 from hypothesis import settings
 
 from pipeline.cli import main
-from pipeline.data.digits import read_digits
 from pipeline.data.prepare import prepare_cifar10
+from pipeline.data.sources.digits import read_digits
 from pipeline.errors import InputError
-from pipeline.models.features import open_yardstick
+from pipeline.models.features import open_lpips_network
 from tests.support import BATCH_NAMES, train_here
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -39,7 +39,7 @@ def photographs(outside_data):
 def pretrained_name():
     name = "timm:resnet18.a1_in1k"
     try:
-        open_yardstick(name)
+        open_lpips_network(name)
     except InputError as error:
         pytest.skip(str(error))
     return name

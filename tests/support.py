@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from pipeline.artifacts.metrics import read_metrics
-from pipeline.config.loading import load_recipe
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.torchrun import torchrun_command
 from pipeline.runtime.world import World

@@ -51,7 +51,7 @@ def reproduce(
     from pipeline.config.scaling import fit_to_ranks
     from pipeline.data.opening import open_dataset
     from pipeline.runtime.world import World
-    from pipeline.training.feed import Feed
+    from pipeline.training.loader import TrainingLoader
 
     with redirect_stdout(sys.stderr):
         dataset = open_dataset(data)
@@ -64,7 +64,9 @@ def reproduce(
                 update={"images": min(2000, dataset.description.sizes["test"])}
             )
         if equal == "passes" or (equal is None and small and chosen.equal_passes_when_small):
-            steps = Feed(dataset, fit_to_ranks(base, cluster.train.ranks), World()).total_steps
+            steps = TrainingLoader(
+                dataset, fit_to_ranks(base, cluster.train.ranks), World()
+            ).total_steps
             recipes = at_equal_passes(recipes, steps * base.method.cost.passes)
         chain = training_chain(recipes, data, out, request, cluster)
     launch(chain, cluster, dry_run)

@@ -14,7 +14,7 @@ Model = Callable[[Tensor], Tensor]
 Attack = Callable[[Model, Tensor, Tensor, Threat, int, int], Tensor]
 
 
-class Watched(ABC):
+class GradientHook(ABC):
     """A model that is shown each gradient that an attack takes through it."""
 
     @abstractmethod
@@ -38,7 +38,7 @@ def input_gradient(
         with torch.enable_grad():
             value, logits = total(images)
             (gradient,) = torch.autograd.grad(value, images)
-    if isinstance(model, Watched):
+    if isinstance(model, GradientHook):
         model.see(gradient)
     return logits.detach(), gradient.detach().contiguous()
 

@@ -19,14 +19,14 @@ def bench(
     out: options.JsonOut = None,
 ) -> None:
     """Time a recipe on this hardware, and say how long its run and evaluation would take."""
-    from pipeline.config.loading import load_recipe
-    from pipeline.config.scaling import radii_for
+    from pipeline.config.radii import radii_for
+    from pipeline.recipes.loading import load_recipe
 
     settings = load_recipe(recipe, overrides or [])
     from rich.filesize import decimal
 
-    from pipeline.data.noise import Noise
     from pipeline.data.opening import open_dataset
+    from pipeline.data.sources.noise import Noise
     from pipeline.runtime.world import joined_world
     from pipeline.training import bench as timing
 

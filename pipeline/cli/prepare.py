@@ -65,10 +65,10 @@ def prepare(
     if source is None and dataset != "cifar10":
         raise InputError(f"`prepare {dataset}` needs --source, the folder with the images.")
 
-    from pipeline.data.imagenet import list_imagenet
-    from pipeline.data.listing import list_folder
-    from pipeline.data.photographs import Choices
     from pipeline.data.prepare import prepare_cifar10, prepare_listing
+    from pipeline.data.sources.folder import list_folder
+    from pipeline.data.sources.imagenet import list_imagenet
+    from pipeline.data.sources.photographs import Choices
 
     if dataset == "cifar10" or source is None:
         description = prepare_cifar10(source, out)

@@ -10,7 +10,7 @@ def recipes(
     overrides: options.Overrides = None,
 ) -> None:
     """List the shipped recipes, or print one in full."""
-    from pipeline.config.printing import recipe_in_full, recipe_summaries
+    from pipeline.recipes.printing import recipe_in_full, recipe_summaries
 
     if name is not None:
         print(recipe_in_full(name, overrides or []), end="")

@@ -14,7 +14,7 @@ def train(
     overrides: options.Overrides = None,
 ) -> None:
     """Train a model, or resume the run in --out."""
-    from pipeline.config.loading import load_recipe
+    from pipeline.recipes.loading import load_recipe
 
     settings = load_recipe(recipe, overrides or [])
     with stop_requests() as stop:

@@ -10,11 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from pipeline.config.recipe import MethodSettings
 
-NORMS = {
-    "linf": "pipeline.threats.linf:Linf",
-    "l2": "pipeline.threats.l2:L2",
-    "l1": "pipeline.threats.l1:L1",
-}
 
 # Halvings with which the perceptual attacks find their way back inside the bound.
 PERCEPTUAL_BISECTIONS = 8
@@ -99,17 +94,3 @@ METHODS = {
 WITHOUT_NORMS = ("plain", "pat")
 WITH_EVERY_NORM = ("ncat-avg", "avg", "max", "msd")
 WITH_NUCLEAR_NORM = ("nuat", "ncat", "ncat-avg")
-
-MODELS = {
-    "resnet18": "pipeline.models.resnet:resnet18",
-    "preact-resnet18": "pipeline.models.resnet:preact_resnet18",
-    "small": "pipeline.models.resnet:small_resnet",
-}
-
-ACTIVATIONS = {"relu": "ReLU", "silu": "SiLU", "gelu": "GELU", "elu": "ELU", "softplus": "Softplus"}
-
-SUITES = {
-    "standard": "pipeline.attacks.autoattack:standard_suite",
-    "apgd": "pipeline.attacks.autoattack:apgd_suite",
-    "fast": "pipeline.attacks.fast:fast_suite",
-}

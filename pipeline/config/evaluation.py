@@ -7,10 +7,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from pipeline.config.catalog import SUITES
 from pipeline.config.documents import Section
-from pipeline.config.values import Count, Number, Radii, one_of, parse_radii
+from pipeline.config.radii import Radii, parse_radii
+from pipeline.config.values import Count, Number, one_of
 from pipeline.errors import InputError
+
+SUITES = {
+    "standard": "pipeline.attacks.autoattack:standard_suite",
+    "apgd": "pipeline.attacks.autoattack:apgd_suite",
+    "fast": "pipeline.attacks.fast:fast_suite",
+}
+
 
 Weights = Literal["best", "last", "raw"]
 

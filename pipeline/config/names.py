@@ -3,9 +3,18 @@
 import re
 from pathlib import Path
 
-from pipeline.config.catalog import MODELS
 from pipeline.config.documents import suggest
 from pipeline.errors import InputError
+
+MODELS = {
+    "resnet18": "pipeline.models.resnet:resnet18",
+    "preact-resnet18": "pipeline.models.resnet:preact_resnet18",
+    "small": "pipeline.models.resnet:small_resnet",
+}
+
+
+ACTIVATIONS = {"relu": "ReLU", "silu": "SiLU", "gelu": "GELU", "elu": "ELU", "softplus": "Softplus"}
+
 
 _LIBRARY = re.compile(r"(timm|torchvision):([\w.-]+)")
 _WIDE = re.compile(r"wrn-(\d{1,3})-([1-9]\d?)")

@@ -9,44 +9,25 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pipeline.config.catalog import (
-    ACTIVATIONS,
-    METHODS,
-    NORMS,
-    WITH_EVERY_NORM,
-    WITHOUT_NORMS,
-    Cost,
-)
+from pipeline.config.catalog import METHODS, WITH_EVERY_NORM, WITHOUT_NORMS, Cost
 from pipeline.config.documents import Section
-from pipeline.config.names import architecture
+from pipeline.config.model import ModelSettings
+from pipeline.config.radii import NORMS, Norms, RadiiOrAuto
 from pipeline.config.values import (
     Count,
-    Norms,
+    NonNegative,
     Number,
     PixelSizeOrAuto,
-    RadiiOrAuto,
-    Share,
+    Positive,
+    Proportion,
     known,
+    lower,
     one_of,
 )
 
 PATH_KEYS = (("model", "name"), ("model", "weights"), ("data", "extra"), ("method", "distance"))
 
 Precision = Literal["bf16", "fp16", "fp32"]
-Positive = Annotated[Number, Field(gt=0)]
-NonNegative = Annotated[Number, Field(ge=0)]
-
-
-def _lower(value: Any) -> str:
-    return str(value).lower()
-
-
-class ModelSettings(Section):
-    name: Annotated[str, AfterValidator(architecture)]
-    activation: Annotated[str, AfterValidator(_lower), one_of(ACTIVATIONS)] | None = None
-    weights: str | None = None
-    mean: tuple[Number, Number, Number]
-    std: tuple[Positive, Positive, Positive]
 
 
 class DataSettings(Section):
@@ -60,15 +41,15 @@ class DataSettings(Section):
 
 
 class MethodSettings(Section):
-    name: Annotated[str, AfterValidator(_lower), one_of(METHODS)]
+    name: Annotated[str, AfterValidator(lower), one_of(METHODS)]
     threats: Norms
     choice: Literal["alternate", "random", "weighted"] = "alternate"
     choice_rate: Positive = 1
     period: Count
     switch_together: bool
-    radius_ramp: Share
+    radius_ramp: Proportion
     weight: NonNegative
-    weight_ramp: Share
+    weight_ramp: Proportion
     noise: PixelSizeOrAuto
     group_size: Count
     random_start: bool = True
@@ -95,16 +76,16 @@ class TrainSettings(Section):
     steps: Count | None = None
     batch_size: Annotated[int, Field(ge=2)]
     micro_batch: Annotated[int, Field(ge=2)]
-    optimizer: Annotated[Literal["sgd", "muon"], BeforeValidator(_lower)] = "sgd"
+    optimizer: Annotated[Literal["sgd", "muon"], BeforeValidator(lower)] = "sgd"
     learning_rate: Positive
     muon_rate: Positive = 0.01
     muon_decay: NonNegative = 0.05
-    warmup: Share
+    warmup: Proportion
     momentum: Annotated[Number, Field(ge=0, lt=1)]
     weight_decay: NonNegative
-    ema_horizon: Share
-    precision: Annotated[Literal["auto", Precision], BeforeValidator(_lower)]
-    compile: Annotated[Literal["auto", "true", "false", "graphs"], BeforeValidator(_lower)]
+    ema_horizon: Proportion
+    precision: Annotated[Literal["auto", Precision], BeforeValidator(lower)]
+    compile: Annotated[Literal["auto", "true", "false", "graphs"], BeforeValidator(lower)]
     validate_every: Count
     on_collapse: Literal["stop", "continue"] = "stop"
     checkpoint_every: Count

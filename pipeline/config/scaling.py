@@ -3,19 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from pipeline.config.radii import radii_for
 from pipeline.config.recipe import Recipe
 from pipeline.errors import InputError
 
-# The paper's radii for images of 32 and of 224 pixels.
-_PAPER_RADII = {"linf": (8 / 255, 4 / 255), "l2": (0.5, 1200 / 255), "l1": (12, 255)}
 # Up to this side, images are kept as they are and networks begin at full resolution.
 SMALL_SIDE = 64
-
-
-def radii_for(image_shape: Sequence[int]) -> dict[str, float]:
-    """For each norm, the power of the image's side that passes through the paper's two radii."""
-    place = math.log(math.sqrt(image_shape[1] * image_shape[2]) / 32, 224 / 32)
-    return {norm: low ** (1 - place) * high**place for norm, (low, high) in _PAPER_RADII.items()}
 
 
 def fit_to_images(recipe: Recipe, image_shape: Sequence[int]) -> Recipe:

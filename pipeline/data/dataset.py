@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pipeline.artifacts.files import Record
-from pipeline.data.crops import Crops
+from pipeline.data.loading.crops import Crops
 
 Split = Literal["train", "validation", "test"]
 # Images as uint8 of shape (count, height, width, channels), and labels as int64.

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from pipeline.data.cifar10 import read_cifar10
 from pipeline.data.dataset import Dataset
-from pipeline.data.store import Store, is_store
+from pipeline.data.sources.cifar import read_cifar10
+from pipeline.data.store.reading import Store, is_store
 from pipeline.errors import InputError
 
 

@@ -4,13 +4,13 @@ import tempfile
 from pathlib import Path
 
 from pipeline.artifacts.files import check_folder, claim_folder
-from pipeline.data import cifar10
 from pipeline.data.dataset import Description
-from pipeline.data.download import download
-from pipeline.data.listing import Listing
-from pipeline.data.photographs import Choices, read_listing
-from pipeline.data.store import MANIFEST, Store, require_ffcv
-from pipeline.data.writing import Contents, write_store
+from pipeline.data.sources import cifar as cifar10
+from pipeline.data.sources.download import download
+from pipeline.data.sources.folder import Listing
+from pipeline.data.sources.photographs import Choices, read_listing
+from pipeline.data.store.reading import MANIFEST, Store, require_ffcv
+from pipeline.data.store.writing import Contents, write_store
 from pipeline.errors import InputError
 
 

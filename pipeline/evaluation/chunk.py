@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from pipeline.artifacts.evaluations import Arrays, Chunk, ChunkHeader, Plan
 from pipeline.attacks.fast import quick_attack
 from pipeline.attacks.perceptual import Perception
-from pipeline.config.catalog import SUITES
+from pipeline.config.evaluation import SUITES
 from pipeline.evaluation import guards
 from pipeline.evaluation.aggregate import CURVE_MULTIPLES
-from pipeline.evaluation.judge import Trial
 from pipeline.evaluation.metered import Metered
+from pipeline.evaluation.verifier import Verifier
 from pipeline.threats import Threat, make_threats
 
 SAMPLES = 8
@@ -32,7 +32,7 @@ def score_chunk(
 ) -> Chunk:
     """With `earlier`, attack only its survivors, so that each image keeps its worst verdict."""
     model.take_counts()
-    trial = Trial(model, images, labels, plan.batch_size)
+    trial = Verifier(model, images, labels, plan.batch_size)
     clean = trial.clean()
     known = {
         name: torch.as_tensor(array, device=images.device)
@@ -83,13 +83,13 @@ def score_chunk(
     return Chunk(header, arrays)
 
 
-def _curve(trial: Trial, threat: Threat, clean: Tensor, right: Tensor) -> Tensor:
+def _curve(trial: Verifier, threat: Threat, clean: Tensor, right: Tensor) -> Tensor:
     """Verdicts for the first images at each multiple of the radius, from the quick attack.
 
     An image that stands at one radius stands at all smaller ones, so few need attacking.
     """
     count = len(clean)
-    first = Trial(trial.model, trial.images[:count], trial.labels[:count], trial.batch_size)
+    first = Verifier(trial.model, trial.images[:count], trial.labels[:count], trial.batch_size)
     verdicts = {1.0: right}
     for multiple in sorted(CURVE_MULTIPLES, key=lambda multiple: abs(multiple - 1))[1:]:
         if multiple > 1:
@@ -101,7 +101,7 @@ def _curve(trial: Trial, threat: Threat, clean: Tensor, right: Tensor) -> Tensor
     return torch.stack([verdicts[multiple] for multiple in CURVE_MULTIPLES], dim=1)
 
 
-def _samples(trial: Trial, norm: str, ended: Tensor, broken: Tensor) -> dict[str, Tensor]:
+def _samples(trial: Verifier, norm: str, ended: Tensor, broken: Tensor) -> dict[str, Tensor]:
     rows = broken.nonzero()[:SAMPLES, 0]
     if not len(rows):
         return {}

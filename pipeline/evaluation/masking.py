@@ -22,12 +22,12 @@ from pipeline.attacks.autoattack import run_autoattack
 from pipeline.attacks.fast import quick_attack
 from pipeline.attacks.gradient import Attack, Model
 from pipeline.attacks.nuclear import nuclear_objective
-from pipeline.config.catalog import SUITES
-from pipeline.config.loading import DEFAULT_RECIPE, load_recipe
+from pipeline.config.evaluation import SUITES
 from pipeline.evaluation import guards
-from pipeline.evaluation.judge import Trial
 from pipeline.evaluation.metered import Metered, evaluating
 from pipeline.evaluation.planning import Job
+from pipeline.evaluation.verifier import Verifier
+from pipeline.recipes.loading import DEFAULT_RECIPE, load_recipe
 from pipeline.runtime.progress import progress
 from pipeline.runtime.randomness import Randomness
 from pipeline.threats import Threat, make_threats
@@ -69,7 +69,7 @@ def check_masking(job: Job, surrogate: nn.Module | None, queries: int) -> Maskin
 
 def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int) -> MaskingReport:
     plan, threats = job.plan, make_threats(job.plan.radii)
-    trial = Trial(model, *job.test_images(range(plan.images)), plan.batch_size)
+    trial = Verifier(model, *job.test_images(range(plan.images)), plan.batch_size)
     clean = trial.clean()
     method = (plan.model.recipe or load_recipe(DEFAULT_RECIPE)).method
     attacks: dict[str, Attack] = {
@@ -135,7 +135,7 @@ def _no_stronger(name: str, other: Verdicts | None, suite: Verdicts) -> Check:
 
 
 def _many_beat_one(
-    trial: Trial, threats: list[Threat], one_step: Verdicts, suite: Verdicts
+    trial: Verifier, threats: list[Threat], one_step: Verdicts, suite: Verdicts
 ) -> Check:
     """By the loss too, since on a few images one step may well break as many as twenty do."""
 
@@ -156,7 +156,7 @@ def _many_beat_one(
     return _check(check.name, check.verdict == "pass" and many > one, evidence)
 
 
-def _falls_to_zero(trial: Trial, threats: list[Threat], suite: Verdicts) -> Check:
+def _falls_to_zero(trial: Verifier, threats: list[Threat], suite: Verdicts) -> Check:
     evidence, passed = [], True
     for threat in threats:
         standing = suite[threat.norm]
@@ -171,7 +171,7 @@ def _falls_to_zero(trial: Trial, threats: list[Threat], suite: Verdicts) -> Chec
     return _check("Accuracy falls to zero as the radius grows", passed, ", ".join(evidence))
 
 
-def _gradients_inform(trial: Trial, model: Metered, survivors: Tensor) -> Check:
+def _gradients_inform(trial: Verifier, model: Metered, survivors: Tensor) -> Check:
     images, labels = trial.images[survivors], trial.labels[survivors]
     warnings = guards.gradient_warnings(model, images, labels, trial.batch_size)
     if model.take_counts()[1]:

@@ -18,8 +18,7 @@ from pipeline.artifacts.runs import RunFolder
 from pipeline.attacks.perceptual import PPGD_STEPS
 from pipeline.config.evaluation import Request, default_chunk_size
 from pipeline.config.names import anchored
-from pipeline.config.scaling import radii_for
-from pipeline.config.values import check_radii_fit
+from pipeline.config.radii import check_radii_fit, radii_for
 from pipeline.data.dataset import Dataset, held_out_images
 from pipeline.data.opening import open_dataset
 from pipeline.errors import InputError
@@ -27,7 +26,7 @@ from pipeline.evaluation.deepening import continuing, deepened
 from pipeline.evaluation.guards import PROBE_IMAGES, check_model
 from pipeline.evaluation.metered import evaluating
 from pipeline.models.classifier import Classifier
-from pipeline.models.features import open_yardstick, with_feature_maps
+from pipeline.models.features import open_lpips_network, with_feature_maps
 from pipeline.models.outside import KeptLogits, describe, logits_for, open_model
 
 log = logging.getLogger(__name__)
@@ -119,7 +118,7 @@ def add_ppgd(
     if not request.yardstick:
         return plan, None
     source = anchored(request.yardstick, Path())
-    if yardstick := open_yardstick(source):
+    if yardstick := open_lpips_network(source):
         yardstick.to(probe.device)
     with evaluating(yardstick or model, probe.device) as metered:
         try:

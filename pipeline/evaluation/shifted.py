@@ -12,8 +12,8 @@ from pipeline.artifacts.files import Record
 from pipeline.data.dataset import to_unit_range
 from pipeline.errors import InputError
 from pipeline.evaluation.guards import PROBE_IMAGES, check_model
-from pipeline.evaluation.judge import is_right
 from pipeline.evaluation.metered import evaluating
+from pipeline.evaluation.verifier import is_right
 from pipeline.runtime.progress import progress
 
 SEVERITIES = 5

@@ -8,14 +8,14 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from pipeline.config.documents import check
-from pipeline.config.loading import DEFAULT_RECIPE, load_recipe
+from pipeline.config.radii import parse_radii
 from pipeline.config.recipe import MethodSettings
-from pipeline.config.values import parse_radii
 from pipeline.errors import InputError
 from pipeline.methods.base import Batch
 from pipeline.methods.curriculum import Curriculum
 from pipeline.methods.ncat import ncat_loss
 from pipeline.methods.network import Network
+from pipeline.recipes.loading import DEFAULT_RECIPE, load_recipe
 from pipeline.runtime.randomness import Randomness
 
 

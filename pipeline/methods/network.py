@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from pipeline.attacks.gradient import Watched
+from pipeline.attacks.gradient import GradientHook
 from pipeline.models.convolution import Convolution
 from pipeline.runtime.modes import evaluation_mode
 
@@ -25,7 +25,7 @@ def run_pass(model: nn.Module, dtype: torch.dtype, state: State, images: Tensor)
         return functional_call(model, state, (images,)).float()
 
 
-class Probe(Watched):
+class Probe(GradientHook):
     """Passes for an attack: no weight gradients, and no trace in the running statistics."""
 
     def __init__(

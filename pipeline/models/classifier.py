@@ -7,9 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.artifacts.files import Record
-from pipeline.config.catalog import ACTIVATIONS, MODELS
-from pipeline.config.names import factory_parts, library_model, wide_resnet_size
-from pipeline.config.recipe import ModelSettings
+from pipeline.config.model import ModelSettings
+from pipeline.config.names import (
+    ACTIVATIONS,
+    MODELS,
+    factory_parts,
+    library_model,
+    wide_resnet_size,
+)
 from pipeline.errors import InputError
 from pipeline.models.factories import call_factory
 from pipeline.models.libraries import untrained

@@ -25,7 +25,7 @@ class _AlexNetFeatures(nn.Module):
         return self.layers(images)
 
 
-def open_yardstick(name: str) -> nn.Module | None:
+def open_lpips_network(name: str) -> nn.Module | None:
     """`alexnet`, a file of its weights, or `timm:NAME`; None for `self`, the classifier itself."""
     if name == "self":
         return None

@@ -13,7 +13,7 @@ from pipeline.artifacts.evaluations import ModelInfo
 from pipeline.artifacts.files import file_digest
 from pipeline.artifacts.tensors import tensor_digest
 from pipeline.config.names import factory_parts, library_model
-from pipeline.data.imagenet import all_classes
+from pipeline.data.sources.imagenet import all_classes
 from pipeline.errors import InputError
 from pipeline.models.classifier import Normalised
 from pipeline.models.factories import call_factory

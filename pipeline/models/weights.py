@@ -12,7 +12,8 @@ from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.files import Record
 from pipeline.artifacts.runs import RunFolder
 from pipeline.artifacts.tensors import read_header, read_tensors, under, write_tensors
-from pipeline.config.recipe import ModelSettings, Recipe
+from pipeline.config.model import ModelSettings
+from pipeline.config.recipe import Recipe
 from pipeline.errors import InputError
 from pipeline.models.classifier import Blueprint, Classifier
 from pipeline.models.factories import permitted

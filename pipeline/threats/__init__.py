@@ -5,14 +5,14 @@ from pkgutil import resolve_name
 
 from torch import Tensor
 
-from pipeline.config.catalog import NORMS
+from pipeline.config.radii import NORMS
 from pipeline.threats.base import Threat
 
 __all__ = ["Threat", "make_threat", "make_threats"]
 
 
-def make_threat(norm: str, radius: float, share: Tensor | None = None) -> Threat:
-    return resolve_name(NORMS[norm])(radius, share)
+def make_threat(norm: str, radius: float, radius_fraction: Tensor | None = None) -> Threat:
+    return resolve_name(NORMS[norm])(radius, radius_fraction)
 
 
 def make_threats(radii: Mapping[str, float]) -> list[Threat]:

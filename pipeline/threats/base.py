@@ -16,7 +16,7 @@ Scale = float | Tensor  # one for all images, or a column with one for each
 class Threat(ABC):
     """The images within `budget` of a clean one and inside [0, 1]. Each method returns such.
 
-    In training, the curriculum's `share` of the radius is a tensor, so that a compiled step takes
+    In training, the curriculum's `radius_fraction` is a tensor, so that a compiled step takes
     it as an input. Such a threat never makes the host wait for the device.
     """
 
@@ -24,11 +24,11 @@ class Threat(ABC):
     order: ClassVar[float]
 
     radius: float
-    share: Tensor | None = None
+    radius_fraction: Tensor | None = None
 
     @property
     def budget(self) -> Scale:
-        return self.radius if self.share is None else self.radius * self.share
+        return self.radius if self.radius_fraction is None else self.radius * self.radius_fraction
 
     @abstractmethod
     def project(self, images: Tensor, points: Tensor, scale: Scale = 1) -> Tensor:

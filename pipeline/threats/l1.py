@@ -49,7 +49,7 @@ class L1(Threat):
         while True:
             order = magnitude.topk(count).indices
             # Training does not wait to check. At worst, it leaves some of the budget unspent.
-            if self.share is not None or count == pixels:
+            if self.radius_fraction is not None or count == pixels:
                 return order
             if (limit.gather(1, order).sum(1) >= self.radius).all():
                 return order

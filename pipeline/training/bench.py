@@ -22,9 +22,9 @@ from pipeline.models.classifier import Classifier
 from pipeline.runtime.precision import DTYPES, choose_precision
 from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
-from pipeline.training.feed import Feed
-from pipeline.training.learner import Learner
+from pipeline.training.loader import TrainingLoader
 from pipeline.training.start import first_model
+from pipeline.training.step import TrainingStep
 
 # For each image under three threats, as measured on cifar10-small. A more robust model takes more.
 PASSES = {"fast": 111, "apgd": 2914, "standard": 14_003}
@@ -50,10 +50,13 @@ def bench(requested: Recipe, dataset: Dataset, world: World, seconds: float) -> 
     """Real steps from the middle of the run, on one batch. Every rank calls this."""
     description, device = dataset.description, world.device
     recipe = fit_to_ranks(fit_to_images(requested, description.image_shape), world.size)
-    feed, precision = Feed(dataset, recipe, world), choose_precision(recipe.train.precision, world)
+    feed, precision = (
+        TrainingLoader(dataset, recipe, world),
+        choose_precision(recipe.train.precision, world),
+    )
     tune_process(device)
     model = first_model(recipe, description, with_weights=False)
-    learner = Learner(model, recipe, feed.total_steps, world, precision)
+    learner = TrainingStep(model, recipe, feed.total_steps, world, precision)
     rate = partial(calls_per_second, world=world)
 
     with closing(feed.steps(range(10**12))) as steps:
@@ -124,7 +127,7 @@ def _forward_flops(model: Classifier) -> int:
     return counter.get_total_flops()
 
 
-def _evaluation_rate(learner: Learner, slot: Batch, world: World, seconds: float) -> float:
+def _evaluation_rate(learner: TrainingStep, slot: Batch, world: World, seconds: float) -> float:
     """All the ranks' float32 passes a second."""
     count = default_chunk_size(slot.images.shape[1:]) if world.device.type == "cuda" else 32
     rows = torch.arange(count, device=world.device) % len(slot.images)

@@ -12,9 +12,9 @@ from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.world import World
 from pipeline.threats import make_threats
 from pipeline.training.collapse import IMAGES, Reading, find_collapse, take_readings
-from pipeline.training.feed import Feed
-from pipeline.training.learner import Learner
+from pipeline.training.loader import TrainingLoader
 from pipeline.training.monitor import Monitor
+from pipeline.training.step import TrainingStep
 from pipeline.training.validation import validate
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,8 @@ class Keeper:
         self,
         folder: RunFolder,
         recipe: Recipe,
-        feed: Feed,
-        learner: Learner,
+        feed: TrainingLoader,
+        learner: TrainingStep,
         position: Position,
         monitor: Monitor | None,
         world: World,

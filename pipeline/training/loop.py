@@ -13,9 +13,9 @@ from pipeline.methods.base import Batch
 from pipeline.runtime.progress import progress
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.world import World
-from pipeline.training.feed import Feed
 from pipeline.training.keeper import Keeper
-from pipeline.training.learner import Learner
+from pipeline.training.loader import TrainingLoader
+from pipeline.training.step import TrainingStep
 from pipeline.training.tracing import tracing
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,8 @@ class Loop:
     def __init__(
         self,
         recipe: Recipe,
-        feed: Feed,
-        learner: Learner,
+        feed: TrainingLoader,
+        learner: TrainingStep,
         keeper: Keeper,
         world: World,
         stop: StopRequest,

@@ -11,7 +11,7 @@ from pipeline.config.recipe import Recipe
 from pipeline.methods.base import Adversary, Batch, Method
 from pipeline.methods.network import Network, run_pass
 from pipeline.models.classifier import Classifier
-from pipeline.models.features import open_yardstick
+from pipeline.models.features import open_lpips_network
 from pipeline.runtime.precision import DTYPES
 from pipeline.runtime.randomness import make_traceable
 from pipeline.training.statistics import RunningStatistics
@@ -41,7 +41,7 @@ class Objective(nn.Module):
         super().__init__()
         method = recipe.method
         self.model, self._statistics, self._dtype = model, statistics, DTYPES[precision]
-        self._yardstick = open_yardstick(method.distance) if method.name == "pat" else None
+        self._yardstick = open_lpips_network(method.distance) if method.name == "pat" else None
         self._method: Method = resolve_name(METHODS[method.name].loss)
         self._measure, self._run = self._eagerly, run_pass
         if mode != "false" and method.cost.attack_steps <= _MOST_STEPS_IN_ONE_GRAPH:

@@ -8,9 +8,10 @@ from pipeline.artifacts.checkpoints import Position, has_checkpoint, load_checkp
 from pipeline.artifacts.files import check_folder, locked, remove_partial_files
 from pipeline.artifacts.runs import RUN_FILE, RunFolder, RunRecord
 from pipeline.config.catalog import WITH_NUCLEAR_NORM
+from pipeline.config.radii import check_radii_fit
 from pipeline.config.recipe import Recipe
 from pipeline.config.scaling import fit_to_images
-from pipeline.config.values import check_radii_fit, format_radius
+from pipeline.config.values import format_radius
 from pipeline.data.dataset import Dataset, Description
 from pipeline.data.opening import open_dataset
 from pipeline.errors import InputError
@@ -22,11 +23,11 @@ from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
-from pipeline.training.feed import Feed
 from pipeline.training.keeper import Keeper
-from pipeline.training.learner import Learner
+from pipeline.training.loader import TrainingLoader
 from pipeline.training.loop import Loop
 from pipeline.training.monitor import Monitor
+from pipeline.training.step import TrainingStep
 
 log = logging.getLogger(__name__)
 
@@ -37,11 +38,11 @@ def check_run(requested: Recipe, dataset: Dataset, run: RunFolder, ranks: int) -
     description = dataset.description
     requested = fit_to_images(requested, description.image_shape)
     check_radii_fit(requested.radii, description.image_shape)
-    extra = Feed(dataset, requested, World()).extra
+    extra = TrainingLoader(dataset, requested, World()).extra
     fingerprints = description.fingerprint, extra.fingerprint if extra else None
     recipe = run.settle_recipe(requested, fingerprints, ranks)
     if recipe.train.batch_size != requested.train.batch_size:
-        Feed(dataset, recipe, World())  # The batch may have outgrown the data.
+        TrainingLoader(dataset, recipe, World())  # The batch may have outgrown the data.
     return RunRecord(
         requested=requested,
         recipe=recipe,
@@ -69,11 +70,11 @@ def train(requested: Recipe, data: Path, out: Path, world: World, stop: StopRequ
     run, dataset = RunFolder(out), open_dataset(data)
     recipe = world.on_main(lambda: check_run(requested, dataset, run, world.size)).recipe
     precision = choose_precision(recipe.train.precision, world)
-    feed = Feed(dataset, recipe, world)
+    feed = TrainingLoader(dataset, recipe, world)
     feed.check_readable()
     tune_process(world.device)
     model = first_model(recipe, dataset.description, not has_checkpoint(run.checkpoints))
-    learner = Learner(model, recipe, feed.total_steps, world, precision)
+    learner = TrainingStep(model, recipe, feed.total_steps, world, precision)
 
     with ExitStack() as held:
 

@@ -10,8 +10,8 @@ from pipeline.attacks.fast import quick_attack
 from pipeline.config.evaluation import default_chunk_size
 from pipeline.data.dataset import Dataset, held_out_images
 from pipeline.errors import Stopped
-from pipeline.evaluation.judge import Trial
 from pipeline.evaluation.metered import evaluating
+from pipeline.evaluation.verifier import Verifier
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.world import World
 from pipeline.threats import Threat
@@ -36,7 +36,7 @@ def validate(
         with evaluating(model, world.device, stop.check) as metered:
             for (row, threat), part in tasks[world.rank :: world.size]:
                 batch = held_out_images(dataset, "validation", range(images)[part], world.device)
-                trial = Trial(metered, *batch, batch_size)
+                trial = Verifier(metered, *batch, batch_size)
                 verdicts[0, part] = clean = trial.clean()
                 verdicts[row, part] = trial.attack(quick_attack, threat, clean)[0]
     except Stopped:

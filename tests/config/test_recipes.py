@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from pipeline.config.loading import load_recipe, shipped_recipes
-from pipeline.config.printing import recipe_in_full
 from pipeline.config.scaling import fit_to_ranks
 from pipeline.errors import InputError
+from pipeline.recipes.loading import load_recipe, shipped_recipes
+from pipeline.recipes.printing import recipe_in_full
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
@@ -111,5 +111,5 @@ def test_a_bad_file_is_named_with_the_way_out(tmp_path, text, message):
 
 
 def test_the_command_line_starts_without_torch():
-    check = "import sys, pipeline.cli, pipeline.config.printing; sys.exit('torch' in sys.modules)"
+    check = "import sys, pipeline.cli, pipeline.recipes.printing; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

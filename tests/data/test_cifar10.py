@@ -8,9 +8,9 @@ import threading
 import numpy as np
 import pytest
 
-from pipeline.data.cifar10 import read_cifar10
 from pipeline.data.opening import open_dataset
 from pipeline.data.prepare import prepare_cifar10
+from pipeline.data.sources.cifar import read_cifar10
 from pipeline.errors import InputError
 from tests.support import BATCH_NAMES, read_records
 

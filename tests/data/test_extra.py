@@ -2,10 +2,10 @@ import numpy as np
 import psutil
 import pytest
 
-from pipeline.config.loading import load_recipe
 from pipeline.data.opening import open_dataset
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.world import World
-from pipeline.training.feed import Feed
+from pipeline.training.loader import TrainingLoader
 from tests.support import TINY, words
 
 PLAIN = ["data.crop_padding=0", "data.flip=false", "data.extra_share=0.25"]
@@ -22,7 +22,7 @@ def flat_images(count):
 
 def first_step(source, extra, world):
     recipe = load_recipe("cifar10-small", [*TINY, *PLAIN, f"data.extra={extra}"])
-    ((_, slots),) = Feed(open_dataset(source), recipe, world).steps(range(1))
+    ((_, slots),) = TrainingLoader(open_dataset(source), recipe, world).steps(range(1))
     return slots
 
 
@@ -34,7 +34,7 @@ def test_every_slot_has_its_share_whichever_rank_has_it_and_nothing_is_copied(
     process = psutil.Process()
     recipe = load_recipe("cifar10-small", [*TINY, f"data.extra={tmp_path / 'extra.npz'}"])
     dataset, before = open_dataset(source), process.memory_info().rss
-    feed = Feed(dataset, recipe, World())
+    feed = TrainingLoader(dataset, recipe, World())
     assert process.memory_info().rss - before < 40_000 * 3072 / 4
     assert feed.extra.fingerprint
 

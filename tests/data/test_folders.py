@@ -13,11 +13,11 @@ from PIL import Image
 from scipy.stats import ks_2samp
 from torchvision import transforms
 
-from pipeline.config.loading import load_recipe
-from pipeline.data.crops import Crops
-from pipeline.data.listing import Listing, divide
+from pipeline.data.loading.crops import Crops
+from pipeline.data.loading.order import SampleOrder
 from pipeline.data.opening import open_dataset
-from pipeline.data.order import SampleOrder
+from pipeline.data.sources.folder import Listing, divide
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.randomness import Randomness
 from tests.support import CPU, contents, train_here
 

@@ -12,8 +12,8 @@ from scipy.io import savemat
 from torchvision import datasets, transforms
 
 from pipeline.artifacts.metrics import read_metrics
-from pipeline.data.imagenet import all_classes, read_class_list
 from pipeline.data.opening import open_dataset
+from pipeline.data.sources.imagenet import all_classes, read_class_list
 from pipeline.errors import Stopped
 from tests.support import TINY, StopAfter, run, same_files, train_here
 

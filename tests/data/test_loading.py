@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional as vision
 
-from pipeline.data.augment import augment
+from pipeline.data.loading.augment import augment
+from pipeline.data.loading.order import SampleOrder
 from pipeline.data.opening import open_dataset
-from pipeline.data.order import SampleOrder
 from pipeline.data.prepare import prepare_cifar10
 from pipeline.errors import InputError
 from pipeline.runtime.randomness import Randomness

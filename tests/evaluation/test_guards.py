@@ -4,7 +4,7 @@ from torch import nn
 
 import pipeline
 from pipeline.errors import PipelineError
-from pipeline.evaluation.judge import Trial
+from pipeline.evaluation.verifier import Verifier
 from pipeline.threats import make_threat
 from tests.support import Wrapped, linear_problem, quantise
 
@@ -84,7 +84,7 @@ def test_other_ways_of_hiding_gradients_are_reported(hide, message):
 
 @pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
 def test_the_judge_counts_a_rounding_error_and_stops_at_a_real_one(norm):
-    trial = Trial(
+    trial = Verifier(
         lambda x: torch.stack([x[:, 0, 0, 0] * 0 + 0.6, x[:, 0, 0, 0]], 1),
         torch.full((1, 3, 4, 4), 0.5),
         torch.tensor([0]),

@@ -10,14 +10,14 @@ from torch import nn
 from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.metrics import read_metrics
 from pipeline.config.catalog import METHODS
-from pipeline.config.loading import load_recipe
 from pipeline.errors import Stopped
 from pipeline.methods.base import Batch
 from pipeline.methods.curriculum import Curriculum
 from pipeline.models.classifier import Blueprint, Classifier
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.randomness import Randomness
 from pipeline.runtime.world import World
-from pipeline.training.learner import Learner
+from pipeline.training.step import TrainingStep
 from tests.support import (
     StopAfter,
     StopOnce,
@@ -56,7 +56,7 @@ def test_passes_are_as_defined_and_every_image_trained_on_is_in_a_ball(name):
     settings = [f"method.name={name}", f"train.batch_size={SIZE}", "model.weights=unread"]
     recipe = load_recipe("cifar10-small", [*settings, "method.choice=alternate"])
     model = Classifier(Blueprint(model=recipe.model, classes=10, image_shape=(3, 16, 16)))
-    learner, seen, trained_on = Learner(model, recipe, 100, World(), "fp32"), Counter(), []
+    learner, seen, trained_on = TrainingStep(model, recipe, 100, World(), "fp32"), Counter(), []
 
     def count(layer, inputs, output):
         trains = layer.weight.requires_grad

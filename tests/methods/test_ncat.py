@@ -5,12 +5,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pipeline import NCATLoss
 from pipeline.attacks.gradient import input_gradient
-from pipeline.config.loading import load_recipe
 from pipeline.methods.base import Batch
 from pipeline.methods.curriculum import Curriculum
 from pipeline.methods.ncat import ncat_loss
 from pipeline.methods.network import Network
 from pipeline.models.resnet import resnet18
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.randomness import Randomness
 from tests.support import CPU, linear_problem
 

@@ -8,16 +8,17 @@ from torch import nn
 
 from pipeline import load_model
 from pipeline.artifacts.evaluations import ModelInfo
-from pipeline.config.loading import load_recipe, shipped_recipes
-from pipeline.config.scaling import fit_to_images, radii_for
-from pipeline.data.noise import Noise
+from pipeline.config.radii import radii_for
+from pipeline.config.scaling import fit_to_images
+from pipeline.data.sources.noise import Noise
 from pipeline.errors import Stopped
 from pipeline.models.classifier import Blueprint, Classifier
 from pipeline.models.outside import logits_for
+from pipeline.recipes.loading import load_recipe, shipped_recipes
 from pipeline.runtime.world import World
-from pipeline.training.feed import Feed
-from pipeline.training.learner import Learner
+from pipeline.training.loader import TrainingLoader
 from pipeline.training.start import first_model
+from pipeline.training.step import TrainingStep
 from tests.support import StopAfter, same_files, train_here, words
 
 SHORT = ["train.steps=3", "data.validation_images=0"]
@@ -72,9 +73,11 @@ def test_every_shipped_recipe_takes_an_optimiser_step(name):
     dataset = Noise(224 if name.startswith("imagenet") else 32)
     recipe = load_recipe(name, ["train.batch_size=2", "train.compile=false"])
     recipe = fit_to_images(recipe, dataset.description.image_shape)
-    learner = Learner(first_model(recipe, dataset.description, True), recipe, 10, World(), "fp32")
+    learner = TrainingStep(
+        first_model(recipe, dataset.description, True), recipe, 10, World(), "fp32"
+    )
     before = [value.clone() for value in learner.model.parameters()]
-    for step, slots in Feed(dataset, recipe, World()).steps(range(5, 6)):
+    for step, slots in TrainingLoader(dataset, recipe, World()).steps(range(5, 6)):
         learner.step(step, slots)
     learner.tally.check()
     assert not any(map(torch.equal, before, learner.model.parameters()))

@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from pipeline.config.loading import load_recipe
+from pipeline.recipes.loading import load_recipe
 
 NAME = "=1+1 <script>x| $a_b$ 50%&"
 

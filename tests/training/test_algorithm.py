@@ -8,12 +8,12 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from pipeline.config.loading import load_recipe
 from pipeline.methods.base import Batch
 from pipeline.models.classifier import Blueprint, Classifier
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.randomness import Randomness
 from pipeline.runtime.world import World
-from pipeline.training.learner import Learner
+from pipeline.training.step import TrainingStep
 
 STEPS, SIZE = 100, 16
 SETTINGS = [f"train.batch_size={SIZE}", "model.name=small"]
@@ -22,7 +22,7 @@ SETTINGS = [f"train.batch_size={SIZE}", "model.name=small"]
 def make_learner(precision="fp32", *overrides):
     recipe = load_recipe("cifar10-ncat", [*SETTINGS, *overrides])
     model = Classifier(Blueprint(model=recipe.model, classes=10, image_shape=(3, 16, 16)))
-    return Learner(model, recipe, STEPS, World(), precision)
+    return TrainingStep(model, recipe, STEPS, World(), precision)
 
 
 def make_batch(step):

@@ -9,13 +9,13 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn.utils import parameters_to_vector
 
 from pipeline.artifacts.metrics import read_metrics
-from pipeline.config.loading import load_recipe
-from pipeline.data.noise import Noise
+from pipeline.data.sources.noise import Noise
 from pipeline.errors import Stopped
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.world import World
-from pipeline.training.feed import Feed
-from pipeline.training.learner import Learner
+from pipeline.training.loader import TrainingLoader
 from pipeline.training.start import first_model
+from pipeline.training.step import TrainingStep
 from tests.support import StopAfter, run, train_here, words
 
 ON_GPU = torch.cuda.is_available()
@@ -44,10 +44,10 @@ def take_steps(tmp_path):
         )
         model = first_model(recipe, dataset.description, False)
         first = parameters_to_vector(copy.deepcopy(model).parameters())
-        learner = Learner(model, recipe, 100, world, precision)
+        learner = TrainingStep(model, recipe, 100, world, precision)
         if precision == "fp16":
             learner.load_state_dict(learner.state_dict() | {"scaler/scale": torch.tensor(256.0)})
-        batches = list(Feed(dataset, recipe, world).steps(steps))
+        batches = list(TrainingLoader(dataset, recipe, world).steps(steps))
         for step, slots in batches:
             learner.step(step, slots)
         return learner, parameters_to_vector(model.parameters()).cpu() - first, batches

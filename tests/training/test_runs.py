@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from pipeline import load_model
 from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.metrics import read_metrics
-from pipeline.config.loading import load_recipe
 from pipeline.errors import PipelineError, Stopped
+from pipeline.recipes.loading import load_recipe
 from tests.support import (
     StopAfter,
     contents,

@@ -22,7 +22,7 @@ from pipeline.training.statistics import RunningStatistics
 from pipeline.training.tally import Tally
 
 
-class Learner:
+class TrainingStep:
     def __init__(
         self,
         model: Classifier,

@@ -16,8 +16,8 @@ from pipeline.config.documents import (
     read_document,
 )
 from pipeline.config.names import anchored
+from pipeline.config.radii import plain_norm
 from pipeline.config.recipe import PATH_KEYS, Recipe
-from pipeline.config.values import plain_norm
 from pipeline.errors import InputError
 
 # A recipe that extends nothing takes what it leaves out from this one.
@@ -27,7 +27,7 @@ Layer = tuple[Path | str, dict[str, Any]]
 
 
 def shipped_recipes() -> dict[str, Path]:
-    return documents_in(Path(__file__).with_name("recipes"))
+    return documents_in(Path(__file__).with_name("shipped"))
 
 
 def load_recipe(name: str | Path, overrides: Iterable[str] = ()) -> Recipe:

@@ -14,9 +14,9 @@ import numba
 import numpy as np
 import torch
 
-from pipeline.data.beton import Reader, imdecode, resize_crop
-from pipeline.data.crops import Crops
 from pipeline.data.dataset import Pixels, to_device
+from pipeline.data.loading.crops import Crops
+from pipeline.data.store.beton import Reader, imdecode, resize_crop
 from pipeline.errors import PipelineError
 
 _BATCHES_AHEAD = 3

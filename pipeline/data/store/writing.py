@@ -23,8 +23,15 @@ from pipeline.artifacts.files import (
     replacing,
 )
 from pipeline.data.dataset import Description, MemoryDataset, Split
-from pipeline.data.pictures import Jpeg
-from pipeline.data.store import MANIFEST, TRAIN_FILE, Manifest, array_files, has_ffcv, is_store
+from pipeline.data.sources.pictures import Jpeg
+from pipeline.data.store.reading import (
+    MANIFEST,
+    TRAIN_FILE,
+    Manifest,
+    array_files,
+    has_ffcv,
+    is_store,
+)
 from pipeline.errors import InputError
 from pipeline.runtime.progress import progress
 
@@ -128,7 +135,7 @@ def _write_splits(contents: Contents, begin: Callable[[str], Path]) -> str:
                     npy.write_array_header_1_0(file, header)
                     file.writelines(image.data for image in images(split))
             elif len(labels):
-                from pipeline.data.beton import write_beton
+                from pipeline.data.store.beton import write_beton
 
                 raw_shape = None if contents.photographs else shape
                 write_beton(begin(TRAIN_FILE), images(split), labels, raw_shape)

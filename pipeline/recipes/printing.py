@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from pipeline.config.documents import flatten
-from pipeline.config.loading import load_recipe, recipe_layers, shipped_recipes
 from pipeline.config.values import format_radius, parse_number
+from pipeline.recipes.loading import load_recipe, recipe_layers, shipped_recipes
 
 
 def recipe_summaries() -> dict[str, str]:

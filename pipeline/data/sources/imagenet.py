@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pipeline.config.documents import read_text
 from pipeline.data.dataset import Split
-from pipeline.data.listing import (
+from pipeline.data.sources.folder import (
     ByClass,
     Listing,
     images_by_class,

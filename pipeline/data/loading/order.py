@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pipeline.data.crops import Crops
 from pipeline.data.dataset import Dataset, Pixels
+from pipeline.data.loading.crops import Crops
 from pipeline.runtime.randomness import Randomness
 
 

@@ -5,8 +5,8 @@ from collections.abc import Generator
 import numpy as np
 import torch
 
-from pipeline.data.crops import Crops
 from pipeline.data.dataset import Description, Pixels, Split
+from pipeline.data.loading.crops import Crops
 
 # By the side of its images: the set, its classes, and about the sizes of its splits.
 _SHAPES: dict[int, tuple[str, int, dict[Split, int]]] = {

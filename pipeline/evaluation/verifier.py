@@ -63,7 +63,7 @@ def check_perceptually_allowed(
 
 
 @dataclass(frozen=True)
-class Trial:
+class Verifier:
     """A model and the images that it is tried on."""
 
     model: Model

@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 
 from pipeline.config.recipe import Recipe
-from pipeline.data.augment import augment
 from pipeline.data.dataset import Dataset, Split
-from pipeline.data.extra import ExtraImages
-from pipeline.data.order import SampleOrder
+from pipeline.data.loading.augment import augment
+from pipeline.data.loading.extra import ExtraImages
+from pipeline.data.loading.order import SampleOrder
 from pipeline.errors import InputError
 from pipeline.methods.base import Batch
 from pipeline.runtime.randomness import Randomness
 from pipeline.runtime.world import World
 
 
-class Feed:
+class TrainingLoader:
     def __init__(self, dataset: Dataset, recipe: Recipe, world: World) -> None:
         self.dataset, self._recipe, self._world = dataset, recipe, world
         if not dataset.description.sizes["train"]:

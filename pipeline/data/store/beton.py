@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.data.crops import Crops
 from pipeline.data.dataset import Pixels, to_device
-from pipeline.data.pictures import Jpeg
+from pipeline.data.loading.crops import Crops
+from pipeline.data.sources.pictures import Jpeg
 from pipeline.errors import PipelineError
 
 

@@ -15,9 +15,9 @@ from typing import TypeVar
 import numpy as np
 
 from pipeline.data.dataset import Split
-from pipeline.data.listing import Listing, divide, require_classes, some
-from pipeline.data.pictures import Jpeg, Reading, Unreadable, margined
-from pipeline.data.writing import Contents
+from pipeline.data.sources.folder import Listing, divide, require_classes, some
+from pipeline.data.sources.pictures import Jpeg, Reading, Unreadable, margined
+from pipeline.data.store.writing import Contents
 from pipeline.errors import InputError
 from pipeline.runtime.progress import progress
 

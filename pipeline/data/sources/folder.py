@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from pipeline.data.dataset import Split
-from pipeline.data.pictures import SUFFIXES
+from pipeline.data.sources.pictures import SUFFIXES
 from pipeline.errors import InputError
 from pipeline.runtime.randomness import Randomness
 

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 
 from pipeline.artifacts.files import file_digest
-from pipeline.data.crops import Crops
 from pipeline.data.dataset import Description, Labelled, MemoryDataset, Pixels, Split
+from pipeline.data.loading.crops import Crops
 from pipeline.errors import InputError
 
 if TYPE_CHECKING:
-    from pipeline.data.beton import BetonReader
-    from pipeline.data.jpeg import JpegReader
+    from pipeline.data.loading.jpeg import JpegReader
+    from pipeline.data.store.beton import BetonReader
 
 MANIFEST = "manifest.json"
 TRAIN_FILE = "train.beton"
@@ -100,10 +100,10 @@ class Store:
     def _open_reader(self, batch_size: int) -> "BetonReader | JpegReader":
         require_ffcv()
         if self.description.photographs:
-            from pipeline.data.jpeg import JpegReader
+            from pipeline.data.loading.jpeg import JpegReader
 
             return JpegReader(self._checked(TRAIN_FILE), side=self.description.image_shape[1])
-        from pipeline.data.beton import BetonReader
+        from pipeline.data.store.beton import BetonReader
 
         return BetonReader(self._checked(TRAIN_FILE), batch_size)
 

@@ -1,0 +1,137 @@
+"""From a component's name to the component.
+
+Methods, suites, threats, optimisers, loggers and data sources are all named in the same four ways:
+by a built-in name, as `FILE.py:Name`, as `module:Name`, or by an entry point. All but the first run
+the user's code, so look up only names that the user gave, and never one from a stored file.
+"""
+
+import hashlib
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Generic, TypeVar
+
+from pipeline.config.documents import suggest
+from pipeline.errors import InputError
+
+T = TypeVar("T")
+
+_REFERENCE = re.compile(r"(?P<home>.+\.py|[A-Za-z_][\w.]*):(?P<name>[A-Za-z_]\w*)")
+
+
+@dataclass(frozen=True)
+class Registry(Generic[T]):
+    """The components of one kind. Each is a subclass of `base`."""
+
+    kind: str  # in the singular, as in "method"; entry points are in "ncat_pipeline.methods"
+    base: type
+    built_in: Mapping[str, type[T]]
+
+    def find(self, name: str) -> type[T]:
+        if name.lower() in self.built_in:
+            return self.built_in[name.lower()]
+        found = load_reference(name) if is_reference(name) else self._installed(name)
+        if not (isinstance(found, type) and issubclass(found, self.base)):
+            raise InputError(
+                f"{name} is not a subclass of pipeline.{self.base.__name__}, "
+                f"as every {self.kind} must be."
+            )
+        return found
+
+    def spelled(self, name: str) -> str:
+        """The name as it is stored: a built-in one is in lower case."""
+        return name.lower() if name.lower() in self.built_in else name
+
+    def _installed(self, name: str) -> Any:
+        from importlib.metadata import entry_points  # It is slow to import, and rarely needed.
+
+        installed = entry_points(group=f"ncat_pipeline.{self.kind}s")
+        if name in installed.names:
+            with failures_explained(name):
+                return installed[name].load()
+        if name.endswith(".py"):
+            raise InputError(f"name the {self.kind} in that file, as in {name}:Name.")
+        choices = [*self.built_in, *sorted(installed.names), "FILE.py:Name", "module:Name"]
+        raise InputError(f"unknown {self.kind} `{name}`. {suggest(name, choices)}")
+
+
+def is_reference(name: str) -> bool:
+    """Whether the name has the form `FILE.py:Name` or `module:Name`."""
+    return bool(_REFERENCE.fullmatch(name))
+
+
+def file_reference(name: str) -> tuple[Path, str] | None:
+    """The two parts of `FILE.py:Name`, or None for any other name."""
+    match = _REFERENCE.fullmatch(name)
+    return (Path(match["home"]), match["name"]) if match and match["home"].endswith(".py") else None
+
+
+def anchored_reference(name: str, folder: Path) -> str:
+    """`FILE.py:Name` with an absolute path, as a job may run elsewhere. Other names are kept."""
+    if parts := file_reference(name):
+        return f"{(folder / parts[0].expanduser()).resolve()}:{parts[1]}"
+    return name
+
+
+def short_name(name: str) -> str:
+    """The name without its file's folder, which changes when the file is copied or moved."""
+    return f"{parts[0].name}:{parts[1]}" if (parts := file_reference(name)) else name
+
+
+def load_reference(reference: str) -> Any:
+    """Import the file or the module of `FILE.py:Name` or `module:Name`, and return `Name`."""
+    home, _, name = reference.rpartition(":")
+    path = Path(home).expanduser().resolve() if file_reference(reference) else None
+    if path and not path.is_file():
+        raise InputError(f"There is no file {path}, which should define `{name}`.")
+    with failures_explained(reference):
+        module = _import_file(path) if path else import_module(home)
+    if not hasattr(module, name):
+        names = [each for each in vars(module) if not each.startswith("_")]
+        nearest = f" {suggest(name, names, listed=False)}" if names else ""
+        raise InputError(f"{home} defines no `{name}`.{nearest}")
+    return getattr(module, name)
+
+
+@contextmanager
+def failures_explained(reference: str) -> Iterator[None]:
+    """Turn an exception in the user's code into one message, with the line in their file."""
+    try:
+        yield
+    except Exception as error:
+        parts = file_reference(reference)
+        file = parts and str(parts[0].expanduser().resolve())
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == file]
+        place = f" at line {lines[-1]}" if lines else ""
+        raise InputError(f"{reference} failed{place}: {error!r}.") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Each version of a file runs once, so that its classes stay the same objects."""
+    source = path.read_bytes()
+    package = f"ncat_file_{hashlib.sha256(os.fsencode(path) + source).hexdigest()[:16]}"
+    name = f"{package}.{path.stem.replace('.', '_')}"
+    if name not in sys.modules:
+        # The file can import its neighbours, as a script can, or relatively, as in a package.
+        sys.path.insert(0, str(path.parent))
+        sys.modules[package] = module_from_spec(ModuleSpec(package, None, is_package=True))
+        sys.modules[package].__path__.append(str(path.parent))
+        spec = spec_from_file_location(name, path)
+        assert spec
+        sys.modules[name] = module = module_from_spec(spec)
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

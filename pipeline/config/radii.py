@@ -1,0 +1,104 @@
+"""The names of threats, and their radii."""
+
+import logging
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from pipeline.config.values import below_one, is_auto, listed, parse_number
+from pipeline.errors import InputError
+
+NORMS = {
+    "linf": "pipeline.threats.linf:Linf",
+    "l2": "pipeline.threats.l2:L2",
+    "l1": "pipeline.threats.l1:L1",
+}
+
+
+# The paper's radii for images of 32 and of 224 pixels.
+_PAPER_RADII = {"linf": (8 / 255, 4 / 255), "l2": (0.5, 1200 / 255), "l1": (12, 255)}
+
+
+def radii_for(image_shape: Sequence[int]) -> dict[str, float]:
+    """For each norm, the power of the image's side that passes through the paper's two radii."""
+    place = math.log(math.sqrt(image_shape[1] * image_shape[2]) / 32, 224 / 32)
+    return {norm: low ** (1 - place) * high**place for norm, (low, high) in _PAPER_RADII.items()}
+
+
+log = logging.getLogger(__name__)
+
+
+def plain_norm(name: Any) -> str:
+    """`linf` from `Linf`, `L_inf` or `ℓ∞`, and likewise for the others."""
+    spelling = {"_": None, "-": None, " ": None, "ℓ": "l", "∞": "inf"}
+    return str(name).lower().translate(str.maketrans(spelling))
+
+
+def parse_norm(name: Any) -> str:
+    if (norm := plain_norm(name)) not in NORMS:
+        raise InputError(f"unknown norm `{name}`. Choose from {', '.join(NORMS)}.")
+    return norm
+
+
+def parse_radii(given: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> dict[str, float]:
+    """Radii by norm, in the order of `NORMS`. A radius of None leaves its norm out."""
+    pairs = given.items() if isinstance(given, Mapping) else given
+    texts = {parse_norm(name): text for name, text in pairs}
+    radii = {norm: _radius(norm, texts[norm]) for norm in NORMS if texts.get(norm) is not None}
+    if not radii:
+        raise InputError("no threat is given. Name at least one, such as linf=8/255.")
+    return radii
+
+
+def check_radii_fit(radii: Mapping[str, float], image_shape: Iterable[int]) -> None:
+    """Refuse a ball that holds every image there is: its radius was meant in other units."""
+    for norm, usual in {"l2": 0.5, "l1": 12}.items():
+        if radii.get(norm, usual) < usual / 100:
+            log.warning(
+                f"The {norm} radius {radii[norm]:g} is so small that most images survive it. "
+                f"CIFAR-10's usual one is {usual}, not divided by 255."
+            )
+    values = math.prod(image_shape)
+    for norm, diameter in {"l2": math.sqrt(values), "l1": values}.items():
+        if radii.get(norm, 0) >= diameter:
+            raise InputError(
+                f"The {norm} radius {radii[norm]:g} can turn any image into any other, as pixels "
+                f"run from 0 to 1. Did you mean {radii[norm]:g}/255?"
+            )
+
+
+def _radius(norm: str, text: Any) -> float:
+    try:
+        radius = parse_number(text)
+        if not 0 < radius < math.inf:
+            raise InputError("it should be a number above 0.")
+        return below_one(radius) if norm == "linf" else radius
+    except InputError as error:
+        raise InputError(f"the {norm} radius is {text}, but {error}") from None
+
+
+def _radii_section(value: Any) -> dict[str, float]:
+    if not isinstance(value, Mapping):
+        raise InputError("it should give a radius for each norm, as in threats.linf=8/255.")
+    return parse_radii(value)
+
+
+def _radii_or_auto(value: Any) -> dict[str, float | str]:
+    if not isinstance(value, Mapping):
+        return dict(_radii_section(value))
+    texts = {parse_norm(name): text for name, text in value.items()}
+    radii = parse_radii({norm: 0.5 if is_auto(text) else text for norm, text in texts.items()})
+    return {norm: "auto" if is_auto(texts[norm]) else radii[norm] for norm in radii}
+
+
+Radii = Annotated[dict[str, float], BeforeValidator(_radii_section)]
+
+
+RadiiOrAuto = Annotated[dict[str, float | Literal["auto"]], BeforeValidator(_radii_or_auto)]
+
+
+Norms = Annotated[
+    list[Annotated[str, BeforeValidator(parse_norm)]], BeforeValidator(listed), Field(min_length=1)
+]

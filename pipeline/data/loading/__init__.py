@@ -1,0 +1,1 @@
+"""From a data set to training batches: the sample order, decoding and augmentation."""

@@ -1,0 +1,1 @@
+"""The shipped recipes, and the reading of a recipe from files and overrides."""
