@@ -71,30 +71,30 @@ def _relu() -> nn.Module:
     return nn.ReLU(inplace=True)
 
 
-def resnet18(classes: int) -> nn.Module:
+def resnet18(classes: int, channels: int = 3) -> nn.Module:
     """ResNet-18 as used on CIFAR: a 3×3 stem and no pooling."""
     stages = _stages(Block, (64, 128, 256, 512), 2, _relu)
-    return nn.Sequential(*_conv_norm(3, 64), _relu(), *stages, *_head(512, classes))
+    return nn.Sequential(*_conv_norm(channels, 64), _relu(), *stages, *_head(512, classes))
 
 
-def preact_resnet18(classes: int) -> nn.Module:
+def preact_resnet18(classes: int, channels: int = 3) -> nn.Module:
     stages = _stages(PreActBlock, (64, 128, 256, 512), 2, _relu)
     return nn.Sequential(
-        Convolution(3, 64), *stages, nn.BatchNorm2d(512), _relu(), *_head(512, classes)
+        Convolution(channels, 64), *stages, nn.BatchNorm2d(512), _relu(), *_head(512, classes)
     )
 
 
-def wide_resnet(classes: int, depth: int, width: int) -> nn.Module:
+def wide_resnet(classes: int, depth: int, width: int, channels: int = 3) -> nn.Module:
     """Zagoruyko and Komodakis (2016), without dropout."""
     widths, blocks = [width * base for base in (16, 32, 64)], (depth - 4) // 6
     stages = _stages(PreActBlock, widths, blocks, _relu, inputs=16)
     last = widths[-1]
     return nn.Sequential(
-        Convolution(3, 16), *stages, nn.BatchNorm2d(last), _relu(), *_head(last, classes)
+        Convolution(channels, 16), *stages, nn.BatchNorm2d(last), _relu(), *_head(last, classes)
     )
 
 
-def small_resnet(classes: int) -> nn.Module:
+def small_resnet(classes: int, channels: int = 3) -> nn.Module:
     """A network that a CPU trains in minutes: two plain layers, two blocks, and a dense head.
 
     Adversarial training underfits at this size, and a head that keeps the 4×4 layout fits better
@@ -103,7 +103,7 @@ def small_resnet(classes: int) -> nn.Module:
     """
     return nn.Sequential(
         _Blur(),
-        *_conv_norm(3, 32, stride=2),
+        *_conv_norm(channels, 32, stride=2),
         nn.SiLU(),
         *_conv_norm(32, 64, stride=2),
         nn.SiLU(),
