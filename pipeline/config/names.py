@@ -6,13 +6,8 @@ from pathlib import Path
 from pipeline.config.documents import suggest
 from pipeline.errors import InputError
 
-MODELS = {
-    "resnet18": "pipeline.models.resnet:resnet18",
-    "preact-resnet18": "pipeline.models.resnet:preact_resnet18",
-    "small": "pipeline.models.resnet:small_resnet",
-}
-
-
+# models/architectures.py has the function that builds each.
+MODELS = ("resnet18", "preact-resnet18", "small")
 ACTIVATIONS = {"relu": "ReLU", "silu": "SiLU", "gelu": "GELU", "elu": "ELU", "softplus": "Softplus"}
 
 

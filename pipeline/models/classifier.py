@@ -1,7 +1,7 @@
 """A network with its normalisation inside: images in [0, 1] in, logits out."""
 
 from collections.abc import Sequence
-from pkgutil import resolve_name
+from statistics import fmean
 
 import torch
 from torch import Tensor, nn
@@ -10,15 +10,11 @@ from pipeline.artifacts.files import Record
 from pipeline.config.model import ModelSettings
 from pipeline.config.names import (
     ACTIVATIONS,
-    MODELS,
     factory_parts,
     library_model,
-    wide_resnet_size,
 )
 from pipeline.errors import InputError
-from pipeline.models.factories import call_factory
-from pipeline.models.libraries import untrained
-from pipeline.models.resnet import wide_resnet
+from pipeline.models.architectures import build_network
 from pipeline.runtime.randomness import Randomness
 
 
@@ -46,16 +42,19 @@ class Normalised(nn.Module):
 
 class Classifier(Normalised):
     def __init__(self, blueprint: Blueprint, seed: int = 0) -> None:
-        settings = blueprint.model
+        settings, channels = blueprint.model, blueprint.image_shape[0]
+        if channels == 1 and library_model(settings.name):
+            channels = 3  # Normalising repeats the grey channel, as these networks take colour.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(Randomness(seed).fork("weights").key)
-            network = _build(settings.name, blueprint.classes)
+            network = build_network(settings.name, blueprint.classes, channels)
         if settings.activation:
             _set_activation(network, settings.activation, settings.name)
         # A user's network may `view` its features, which this layout would break.
         if not factory_parts(settings.name):
             network.to(memory_format=torch.channels_last)
-        super().__init__(network, settings.mean, settings.std)
+        mean = per_channel(settings.mean, channels, "model.mean")
+        super().__init__(network, mean, per_channel(settings.std, channels, "model.std"))
         self.blueprint = blueprint
 
 
@@ -63,14 +62,16 @@ def are_probabilities(outputs: Tensor) -> bool:
     return bool(outputs.min() >= 0 and (outputs.sum(1) - 1).abs().max() < 1e-4)
 
 
-def _build(name: str, classes: int) -> nn.Module:
-    if size := wide_resnet_size(name):
-        return wide_resnet(classes, *size)
-    if source := library_model(name):
-        return untrained(*source, classes)
-    if factory := factory_parts(name):
-        return call_factory(*factory, classes)
-    return resolve_name(MODELS[name])(classes)
+def per_channel(values: Sequence[float], channels: int, key: str) -> list[float]:
+    """One value serves every channel, and a grey image takes the average of three colours'."""
+    if len(values) == channels:
+        return list(values)
+    if len(values) == 1 or (len(values), channels) == (3, 1):
+        return [fmean(values)] * channels
+    raise InputError(
+        f"{key} has {len(values)} values, but the images have {channels} channel(s). "
+        "Give one value for each channel, or one for all."
+    )
 
 
 def _set_activation(network: nn.Module, activation: str, name: str) -> None:
