@@ -10,7 +10,7 @@ import torch
 
 from launchers.check import FINDINGS
 from launchers.cluster import Cluster
-from launchers.ledger import LaunchFolder, Stage
+from launchers.records import LaunchFolder, Stage
 from pipeline.artifacts.checkpoints import has_checkpoint, is_finished
 from pipeline.artifacts.evaluations import PLAN_FILE, EvaluationFolder
 from pipeline.artifacts.files import LAUNCH_FOLDER, check_folder, write_text
@@ -169,9 +169,9 @@ def _report_stage(out: Path, stages: Sequence[Stage]) -> Stage:
     results = [EvaluationFolder(Path(stage.output)).results_file for stage in evaluations]
     up_to_date = (
         all(stage.finished for stage in stages)
-        and all(path.exists() for path in (page, launch.ledger_file, *results))
+        and all(path.exists() for path in (page, launch.submission_file, *results))
         and all(page.stat().st_mtime >= path.stat().st_mtime for path in results)
-        and launch.ledger().stages[-1].words == words
+        and launch.submission().stages[-1].words == words
     )
     return Stage(
         name="report",

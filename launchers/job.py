@@ -3,8 +3,11 @@
 import signal
 
 if __name__ == "__main__":
-    # Before anything slow. They arrive once the pipeline has a handler that can save.
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR2})
+    # These signals are held back from the start, until the pipeline has a handler that can save.
+    # The empty handler is for afterwards, when they must not end a rank that is about to exit.
+    for number in (signal.SIGTERM, signal.SIGUSR2):
+        signal.pthread_sigmask(signal.SIG_BLOCK, {number})
+        signal.signal(number, lambda *_: None)
 
 import argparse
 import logging
@@ -15,9 +18,15 @@ import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from launchers.ledger import Ending, LaunchFolder
+from launchers.records import (
+    LOCAL_TASK_VARIABLE,
+    Ending,
+    LaunchFolder,
+    Outcome,
+    current_attempt,
+    current_task,
+)
 from launchers.staging import copy_to_node
 from pipeline.cli import app
 from pipeline.errors import LostContact, PipelineError, Stopped
@@ -28,7 +37,8 @@ log = logging.getLogger("pipeline.job")
 
 def main() -> int:
     arguments, launch = _parse(), LaunchFolder(Path.cwd().parent)
-    task = _join()
+    task = current_task()
+    _export_rank_variables()
     rank, host = int(os.environ["RANK"]), socket.gethostname()
     launch.ending_file(task, rank).unlink(missing_ok=True)  # From before a requeue.
     with launch.rank_log(task, rank).open("ab") as file:
@@ -42,8 +52,15 @@ def main() -> int:
         f"code in {Path(__file__).parents[1]}."
     )
 
-    def end(outcome: Any, cause: str, status: int) -> int:
-        ending = Ending(outcome=outcome, cause=cause, rank=rank, host=host, time=time.time())
+    def end(outcome: Outcome, cause: str, status: int) -> int:
+        ending = Ending(
+            outcome=outcome,
+            cause=cause,
+            rank=rank,
+            host=host,
+            time=time.time(),
+            attempt=current_attempt(),
+        )
         ending.write(launch.ending_file(task, rank))
         return status
 
@@ -51,11 +68,11 @@ def main() -> int:
         _work(arguments, task)
     except Stopped as stop:
         print(stop)
-        # Rank 0 speaks for all, or srun would end it as soon as another left with 75.
+        # If another rank exited with 75, srun would end rank 0 before it had closed its files.
         return end("stopped", str(stop), 0 if rank else stop.exit_status)
     except (PipelineError, OSError) as error:
         print(f"Error: {error}")
-        outcome = "lost contact" if isinstance(error, LostContact) else "failed"
+        outcome: Outcome = "lost contact" if isinstance(error, LostContact) else "failed"
         return end(outcome, str(error), getattr(error, "exit_status", 1))
     except Exception as error:
         traceback.print_exc()
@@ -77,16 +94,14 @@ def _parse() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _join() -> str:
-    """Describe this rank as torchrun would. Returns the task's id."""
-    if task := os.environ.get("NCAT_LOCAL_TASK"):
-        return task
-    from submitit import JobEnvironment
+def _export_rank_variables() -> None:
+    """Set the variables that describe this rank, as torchrun has already done in a local job."""
+    if LOCAL_TASK_VARIABLE in os.environ:
+        return
     from submitit.helpers import TorchDistributedEnvironment
 
     # By default it would hide all GPUs but one, and each rank takes its own by LOCAL_RANK.
     TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
-    return JobEnvironment().job_id
 
 
 def _work(arguments: argparse.Namespace, task: str) -> None:

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from launchers.ledger import LaunchFolder, Ledger, Stage
-from launchers.scheduler import Setting, Sighting
+from launchers.records import LOCAL_TASK_VARIABLE, LaunchFolder, Stage, Submission
+from launchers.scheduler import JobContext, JobState
 from pipeline.artifacts.files import Record, write_text
 from pipeline.errors import InputError
 from pipeline.runtime.torchrun import torchrun_command
@@ -27,8 +27,8 @@ class Local:
     def __init__(self, launch: LaunchFolder) -> None:
         self._launch, self._state_file = launch, launch.path / "local.json"
 
-    def script(self, stage: Stage, setting: Setting) -> str:
-        resources, environment = setting.resources(stage), {}
+    def script(self, stage: Stage, context: JobContext) -> str:
+        resources, environment = context.resources(stage), {}
         if "cpus_per_rank" in resources.model_fields_set:
             environment["OMP_NUM_THREADS"] = str(resources.cpus_per_rank)
         command = shlex.join(
@@ -37,45 +37,45 @@ class Local:
                 "--no-python",
                 sys.executable,
                 "-u",
-                *setting.job_arguments(stage),
+                *context.job_arguments(stage),
             ]
         )
         return "\n".join(
-            ["#!/bin/bash", *setting.preamble(stage, environment), f"exec {command}\n"]
+            ["#!/bin/bash", *context.preamble(stage, environment), f"exec {command}\n"]
         )
 
-    def verify(self, stages: Sequence[Stage], setting: Setting) -> None:
-        if setting.cluster.train.nodes > 1:
+    def verify(self, stages: Sequence[Stage], context: JobContext) -> None:
+        if context.cluster.train.nodes > 1:
             raise InputError(
                 "A local cluster is one node. Leave out --nodes, or set ranks_per_node."
             )
 
-    def submit(self, ledger: Ledger, setting: Setting) -> None:
+    def submit(self, submission: Submission, context: JobContext) -> None:
         number = len(list(self._launch.logs.glob("*.sh")))
-        for stage in ledger.stages:
+        for stage in submission.stages:
             if not stage.finished:
                 number += 1
                 stage.job = str(number)
-                write_text(self._launch.script_file(stage.job), self.script(stage, setting))
-        ledger.write(self._launch.ledger_file)
+                write_text(self._launch.script_file(stage.job), self.script(stage, context))
+        submission.write(self._launch.submission_file)
         # The runner inherits the lock, so it counts as alive from this moment until it ends.
         with self._open_lock() as lock, (self._launch.logs / "runner.log").open("ab") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)
             runner = subprocess.Popen(
                 [sys.executable, "-m", "launchers.local"],
-                cwd=setting.code,
+                cwd=context.code,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
-        tasks = {task: "pending" for stage in ledger.stages for task in stage.tasks}
+        tasks = {task: "pending" for stage in submission.stages for task in stage.tasks}
         RunnerState(pid=runner.pid, tasks=tasks).write(self._state_file)
         assert runner.stdin
         runner.stdin.close()  # Tells it to begin.
 
-    def sightings(self, ledger: Ledger) -> dict[str, Sighting]:
+    def job_states(self, submission: Submission) -> dict[str, JobState]:
         if not self._state_file.exists():
             return {}
         with self._open_lock() as lock:
@@ -85,14 +85,14 @@ class Local:
             except BlockingIOError:
                 runner_alive = True
         return {
-            task: Sighting(state, alive)
+            task: JobState(state, alive)
             for task, state in RunnerState.read(self._state_file).tasks.items()
             if not (alive := state in ("pending", "running")) or runner_alive
         }
 
-    def cancel(self, ledger: Ledger) -> None:
-        if ledger.host != socket.gethostname():
-            raise InputError(f"The chain runs on {ledger.host}. Cancel it there.")
+    def cancel(self, submission: Submission) -> None:
+        if submission.host != socket.gethostname():
+            raise InputError(f"The chain runs on {submission.host}. Cancel it there.")
         os.kill(RunnerState.read(self._state_file).pid, signal.SIGTERM)
 
     def run(self) -> None:
@@ -108,7 +108,7 @@ class Local:
         signal.signal(signal.SIGTERM, cancel)
         sys.stdin.read()
         state, failed = RunnerState.read(self._state_file), set[str]()
-        for stage in self._launch.ledger().stages:
+        for stage in self._launch.submission().stages:
             for task in stage.tasks:
                 outcome = "cancelled"
                 if not cancelled and failed.isdisjoint(stage.needs):
@@ -128,7 +128,7 @@ class Local:
         with self._launch.job_log(task).open("ab") as log:
             command = ["bash", str(self._launch.script_file(stage.job or ""))]
             return subprocess.Popen(
-                command, env=os.environ | {"NCAT_LOCAL_TASK": task}, stdout=log, stderr=log
+                command, env=os.environ | {LOCAL_TASK_VARIABLE: task}, stdout=log, stderr=log
             )
 
     def _open_lock(self) -> IO[bytes]:

@@ -8,12 +8,12 @@ from pkgutil import resolve_name
 from typing import NamedTuple, Protocol
 
 from launchers.cluster import Cluster, Resources
-from launchers.ledger import LaunchFolder, Ledger, Stage
+from launchers.records import LaunchFolder, Stage, Submission
 
 SCHEDULERS = {"slurm": "launchers.slurm:Slurm", "local": "launchers.local:Local"}
 
 
-class Sighting(NamedTuple):
+class JobState(NamedTuple):
     """A job as its scheduler sees it."""
 
     state: str  # in lower case, such as pending, running or timeout
@@ -22,7 +22,7 @@ class Sighting(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Setting:
+class JobContext:
     """Where a chain's jobs run, and with what."""
 
     cluster: Cluster
@@ -59,18 +59,18 @@ class Setting:
 
 
 class Scheduler(Protocol):
-    def script(self, stage: Stage, setting: Setting) -> str: ...
+    def script(self, stage: Stage, context: JobContext) -> str: ...
 
-    def verify(self, stages: Sequence[Stage], setting: Setting) -> None:
+    def verify(self, stages: Sequence[Stage], context: JobContext) -> None:
         """Refuse what could never run, with nothing queued."""
 
-    def submit(self, ledger: Ledger, setting: Setting) -> None:
-        """Queue every unfinished stage or none, give each its `job`, and write the ledger."""
+    def submit(self, submission: Submission, context: JobContext) -> None:
+        """Queue every unfinished stage or none, give each its `job`, and write the submission."""
 
-    def sightings(self, ledger: Ledger) -> dict[str, Sighting]:
+    def job_states(self, submission: Submission) -> dict[str, JobState]:
         """By task id. Tasks that the scheduler has forgotten are left out."""
 
-    def cancel(self, ledger: Ledger) -> None: ...
+    def cancel(self, submission: Submission) -> None: ...
 
 
 def scheduler_for(name: str, launch: LaunchFolder) -> Scheduler:
@@ -78,8 +78,8 @@ def scheduler_for(name: str, launch: LaunchFolder) -> Scheduler:
 
 
 def live_tasks(launch: LaunchFolder) -> list[str]:
-    if not launch.ledger_file.exists():
+    if not launch.submission_file.exists():
         return []
-    ledger = launch.ledger()
-    sightings = scheduler_for(ledger.scheduler, launch).sightings(ledger)
-    return [task for task, sighting in sightings.items() if sighting.alive]
+    submission = launch.submission()
+    job_states = scheduler_for(submission.scheduler, launch).job_states(submission)
+    return [task for task, job in job_states.items() if job.alive]

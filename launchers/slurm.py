@@ -17,8 +17,8 @@ from submitit.core.utils import FailedJobError
 from submitit.helpers import clean_env
 
 from launchers.cluster import Resources
-from launchers.ledger import LaunchFolder, Ledger, Stage
-from launchers.scheduler import Setting, Sighting
+from launchers.records import LaunchFolder, Stage, Submission
+from launchers.scheduler import JobContext, JobState
 from pipeline.artifacts.files import write_text
 from pipeline.config.values import spans
 from pipeline.errors import InputError, PipelineError
@@ -61,33 +61,33 @@ class Slurm:
     def __init__(self, launch: LaunchFolder) -> None:
         self._launch = launch
 
-    def script(self, stage: Stage, setting: Setting) -> str:
-        return _Executor(self._parameters(stage, setting)).text(_command(stage, setting))
+    def script(self, stage: Stage, context: JobContext) -> str:
+        return _Executor(self._parameters(stage, context)).text(_command(stage, context))
 
-    def verify(self, stages: Sequence[Stage], setting: Setting) -> None:
+    def verify(self, stages: Sequence[Stage], context: JobContext) -> None:
         for stage in {stage.kind: stage for stage in stages}.values():
             with _outside_any_job():
-                answer = _run("sbatch", "--test-only", script=self.script(stage, setting))
+                answer = _run("sbatch", "--test-only", script=self.script(stage, context))
             # Nodes that are only down for now are no reason to refuse.
             if answer.returncode and "down, drained or reserved" not in answer.stderr:
                 raise _refusal(stage, answer.stderr)
 
-    def submit(self, ledger: Ledger, setting: Setting) -> None:
+    def submit(self, submission: Submission, context: JobContext) -> None:
         queued: dict[str, str] = {}
         try:
-            for stage in ledger.stages:
+            for stage in submission.stages:
                 if not stage.finished:
-                    queued[stage.name] = stage.job = self._queue(stage, setting, queued)
-                    write_text(self._launch.script_file(stage.job), self.script(stage, setting))
-                    ledger.write(self._launch.ledger_file)
+                    queued[stage.name] = stage.job = self._queue(stage, context, queued)
+                    write_text(self._launch.script_file(stage.job), self.script(stage, context))
+                    submission.write(self._launch.submission_file)
         except BaseException:
             if queued:
                 _run("scancel", *reversed(queued.values()))
             raise
 
-    def sightings(self, ledger: Ledger) -> dict[str, Sighting]:
-        tasks = {task for stage in ledger.stages for task in stage.tasks}
-        names = ",".join({self._job_name(stage) for stage in ledger.stages})
+    def job_states(self, submission: Submission) -> dict[str, JobState]:
+        tasks = {task for stage in submission.stages for task in stage.tasks}
+        names = ",".join({self._job_name(stage) for stage in submission.stages})
         # By name: asked for an id that it has forgotten, squeue fails as if it were out of reach.
         answer = _run(
             "squeue", "-h", "--all", "--array", "-t", "all", f"--name={names}", "-o", "%i|%T|%r"
@@ -96,28 +96,30 @@ class Slurm:
             raise PipelineError(f"SLURM does not answer: {' '.join(answer.stderr.split())}")
         rows = (line.split("|", 2) for line in answer.stdout.splitlines())
         return {
-            task: Sighting(state.lower(), state.lower() not in _ENDED, reason.replace("None", ""))
+            task: JobState(state.lower(), state.lower() not in _ENDED, reason.replace("None", ""))
             for task, state, reason in rows
             if task in tasks
         }
 
-    def cancel(self, ledger: Ledger) -> None:
-        alive = {task for task, sighting in self.sightings(ledger).items() if sighting.alive}
+    def cancel(self, submission: Submission) -> None:
+        alive = {task for task, job in self.job_states(submission).items() if job.alive}
         # The last first, or a stage could start when the one before it ends.
         jobs = [
-            stage.job for stage in reversed(ledger.stages) if stage.job and alive & set(stage.tasks)
+            stage.job
+            for stage in reversed(submission.stages)
+            if stage.job and alive & set(stage.tasks)
         ]
         if jobs and (answer := _run("scancel", *jobs)).returncode:
             raise PipelineError(f"SLURM did not cancel the jobs: {' '.join(answer.stderr.split())}")
 
-    def _queue(self, stage: Stage, setting: Setting, queued: Mapping[str, str]) -> str:
+    def _queue(self, stage: Stage, context: JobContext, queued: Mapping[str, str]) -> str:
         options = []
         if dependency := _dependency(stage, queued):
             options.append(f"--dependency={dependency}")
         try:
             with _outside_any_job():
-                executor = _Executor(self._parameters(stage, setting), options)
-                return executor.queue(_command(stage, setting))
+                executor = _Executor(self._parameters(stage, context), options)
+                return executor.queue(_command(stage, context))
         except FailedJobError as error:
             raise _refusal(stage, str(error)) from None
 
@@ -125,8 +127,8 @@ class Slurm:
         """Of harmless characters only, and the same after the folder has moved."""
         return f"ncat-{stage.kind}-{re.sub(r'[^A-Za-z0-9.=_-]+', '_', stage.title)[:40]}"
 
-    def _parameters(self, stage: Stage, setting: Setting) -> dict[str, Any]:
-        resources, cluster = setting.resources(stage), setting.cluster
+    def _parameters(self, stage: Stage, context: JobContext) -> dict[str, Any]:
+        resources, cluster = context.resources(stage), context.cluster
         options: dict[str, Any] = {
             "output": _log_pattern(self._launch.logs, stage),
             "requeue": True,
@@ -156,12 +158,12 @@ class Slurm:
             "stderr_to_stdout": True,
             "use_srun": False,
             "additional_parameters": options,
-            "setup": notes + setting.preamble(stage, environment),
+            "setup": notes + context.preamble(stage, environment),
         }
 
 
-def _command(stage: Stage, setting: Setting) -> str:
-    resources = setting.resources(stage)
+def _command(stage: Stage, context: JobContext) -> str:
+    resources = context.resources(stage)
     srun = [
         "srun",
         "--export=ALL",
@@ -175,10 +177,10 @@ def _command(stage: Stage, setting: Setting) -> str:
     if not (resources.gpus_per_node or "gpu" in asked or "CUDA_VISIBLE_DEVICES" in asked):
         # Where SLURM does not confine devices, a job that asked for no GPU would take another's.
         srun += ["env", "CUDA_VISIBLE_DEVICES="]
-    requeues = 0 if stage.kind == "check" else setting.cluster.max_requeues
+    requeues = 0 if stage.kind == "check" else context.cluster.max_requeues
     return "\n".join(
         [
-            shlex.join([*srun, sys.executable, "-u", *setting.job_arguments(stage)]),
+            shlex.join([*srun, sys.executable, "-u", *context.job_arguments(stage)]),
             f"exec {shlex.quote(sys.executable)} -m launchers.requeue $? {requeues}",
         ]
     )

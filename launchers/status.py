@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from launchers.ledger import LaunchFolder, Stage
-from launchers.scheduler import Sighting, scheduler_for
+from launchers.records import LaunchFolder, Stage, overall_outcome
+from launchers.scheduler import JobState, scheduler_for
 
 _PROGRESS = re.compile(r"^(\w+) (\d+)/(\d+)(?:, (.*) left)?\.", re.MULTILINE)
 _NEW_ATTEMPT = re.compile(
@@ -20,7 +20,7 @@ _TAIL_BYTES = 64_000
 
 
 @dataclass(frozen=True)
-class Standing:
+class Status:
     state: str
     detail: str = ""
     alive: bool = False
@@ -28,10 +28,10 @@ class Standing:
     rank: int = 0  # whose log says most
 
 
-def survey(launch: LaunchFolder) -> list[tuple[Stage, Standing]]:
-    ledger = launch.ledger()
-    sightings = scheduler_for(ledger.scheduler, launch).sightings(ledger)
-    return [(stage, _stage_standing(launch, stage, sightings)) for stage in ledger.stages]
+def stage_statuses(launch: LaunchFolder) -> list[tuple[Stage, Status]]:
+    submission = launch.submission()
+    job_states = scheduler_for(submission.scheduler, launch).job_states(submission)
+    return [(stage, _stage_status(launch, stage, job_states)) for stage in submission.stages]
 
 
 def tail(path: Path) -> str:
@@ -42,20 +42,18 @@ def tail(path: Path) -> str:
         return file.read().decode(errors="replace")
 
 
-def _stage_standing(
-    launch: LaunchFolder, stage: Stage, sightings: Mapping[str, Sighting]
-) -> Standing:
+def _stage_status(launch: LaunchFolder, stage: Stage, job_states: Mapping[str, JobState]) -> Status:
     if stage.finished:
-        return Standing("done", stage.output)
-    tasks = [_task_standing(launch, task, sightings.get(task)) for task in stage.tasks]
+        return Status("done", stage.output)
+    tasks = [_task_status(launch, task, job_states.get(task)) for task in stage.tasks]
     if not tasks:
-        return Standing("not queued")
+        return Status("not queued")
     order = ["failed", "running", "pending"]
     worst = min(
         tasks, key=lambda task: (task.state == "done", (*order, task.state).index(task.state))
     )
     if worst.state == "done":
-        return Standing("done", stage.output, task=worst.task)
+        return Status("done", stage.output, task=worst.task)
     detail = worst.detail
     if stage.shards:
         states = Counter(task.state for task in tasks) + Counter(done=stage.shards - len(tasks))
@@ -63,20 +61,16 @@ def _stage_standing(
         detail = f"shards: {counts}." + (
             f" Shard {worst.task.partition('_')[2]}: {detail}" if detail else ""
         )
-    return Standing(worst.state, detail, any(task.alive for task in tasks), worst.task, worst.rank)
+    return Status(worst.state, detail, any(task.alive for task in tasks), worst.task, worst.rank)
 
 
-def _task_standing(launch: LaunchFolder, task: str, sighting: Sighting | None) -> Standing:
-    if sighting and sighting.alive:
-        waiting = (
-            f"waiting for: {sighting.reason}"
-            if sighting.state == "pending" and sighting.reason
-            else ""
-        )
-        progress = _progress(launch, task, with_time=sighting.state == "running")
-        return Standing(sighting.state, "; ".join(filter(None, [progress, waiting])), True, task)
-    state, cause, rank = _ending(launch, task, sighting.state if sighting else "")
-    return Standing(state, cause, task=task, rank=rank)
+def _task_status(launch: LaunchFolder, task: str, job: JobState | None) -> Status:
+    if job and job.alive:
+        waiting = f"waiting for: {job.reason}" if job.state == "pending" and job.reason else ""
+        progress = _progress(launch, task, with_time=job.state == "running")
+        return Status(job.state, "; ".join(filter(None, [progress, waiting])), True, task)
+    state, cause, rank = _ending(launch, task, job.state if job else "")
+    return Status(state, cause, task=task, rank=rank)
 
 
 def _progress(launch: LaunchFolder, task: str, *, with_time: bool) -> str:
@@ -96,7 +90,7 @@ def _ending(launch: LaunchFolder, task: str, last_seen: str) -> tuple[str, str, 
     by_slurm = _ENDED_BY_SLURM.search(log)
     saved = first["stopped"].cause.partition(". ")[0] + ". " if "stopped" in first else ""
 
-    if last_seen == "completed" or any(end.rank == 0 and end.outcome == "done" for end in endings):
+    if last_seen == "completed" or overall_outcome(endings) == "done":
         return "done", "", 0
     if failure := first.get("failed"):
         return "failed", f"rank {failure.rank} on {failure.host}: {failure.cause}", failure.rank
@@ -112,12 +106,12 @@ def _ending(launch: LaunchFolder, task: str, last_seen: str) -> tuple[str, str, 
         return "failed", f"ended by SLURM ({why.lower()}). {saved}Submit again to continue.", 0
     if refusal := re.search(r"^Not requeued, (.*)", log, re.MULTILINE):
         return "stopped", f"not requeued, {refusal[1]} Submit again to continue.", 0
+    if saved:
+        return "stopped", f"{saved}Submit again to continue.", 0
     if killed := _KILLED.search(log):
         host, ranks, cause = killed.groups()
         return "failed", f"rank {ranks} on {host}: {cause}", int(re.split("[,-]", ranks)[0])
     if lost := first.get("lost contact"):
         return "failed", f"rank {lost.rank} on {lost.host}: {lost.cause}", lost.rank
-    if saved:
-        return "stopped", f"{saved}Submit again to continue.", 0
     lines = (tail(launch.rank_log(task, 0)) or log).strip().splitlines()
     return "failed", lines[-1] if lines else "it wrote no log. Do the nodes share this folder?", 0

@@ -101,8 +101,8 @@ def evaluate(
 
 
 def launch(chain: "Chain", cluster: "Cluster", dry_run: bool) -> None:
-    from launchers.ledger import LaunchFolder
-    from launchers.submission import batch_scripts, submit_chain
+    from launchers.records import LaunchFolder
+    from launchers.submitting import batch_scripts, submit_chain
 
     if dry_run:
         print("\n".join(batch_scripts(chain, cluster)), end="")

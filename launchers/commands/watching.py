@@ -17,21 +17,21 @@ def status(
     ] = False,
 ) -> None:
     """Show each stage's state, its progress and time left, or why it failed."""
-    from launchers.ledger import LaunchFolder
-    from launchers.status import survey
+    from launchers.records import LaunchFolder
+    from launchers.status import stage_statuses
 
     launches, pause = LaunchFolder.find(folder), 1.0
     while True:
-        stages = [pair for launch in launches for pair in survey(launch)]
-        if not (wait and any(standing.alive for _, standing in stages)):
+        stages = [pair for launch in launches for pair in stage_statuses(launch)]
+        if not (wait and any(current.alive for _, current in stages)):
             break
         time.sleep(pause)
         pause = min(30, pause * 1.05)  # The controller is shared with everyone else.
     width = max(len(stage.name) for stage, _ in stages)
-    for stage, standing in stages:
+    for stage, current in stages:
         job = f"{stage.name:<{width}}  {stage.job or '-':<9}"
-        print(f"{job} {standing.state:<10} {standing.detail}".rstrip())
-    if wait and any(standing.state != "done" for _, standing in stages):
+        print(f"{job} {current.state:<10} {current.detail}".rstrip())
+    if wait and any(current.state != "done" for _, current in stages):
         raise PipelineError("Not every stage is done.")
 
 
@@ -49,17 +49,19 @@ def logs(
     lines: Annotated[int, typer.Option(min=1, metavar="N", help="From the end of each log.")] = 30,
 ) -> None:
     """Print the end of each stage's logs."""
-    from launchers.ledger import LaunchFolder
-    from launchers.status import survey, tail
+    from launchers.records import LaunchFolder
+    from launchers.status import stage_statuses, tail
 
-    stages = [(launch, *pair) for launch in LaunchFolder.find(folder) for pair in survey(launch)]
+    stages = [
+        (launch, *pair) for launch in LaunchFolder.find(folder) for pair in stage_statuses(launch)
+    ]
     names = list(dict.fromkeys(name for _, each, _ in stages for name in (each.kind, each.name)))
     if stage not in (None, *names):
         raise InputError(f"There is no stage `{stage}`. Choose from {', '.join(names)}.")
-    for launch, each, standing in stages:
+    for launch, each, current in stages:
         if stage in (None, each.kind, each.name) and each.job:
-            task = f"{each.job}_{shard}" if each.shards and shard is not None else standing.task
-            own = launch.rank_log(task, standing.rank if rank is None else rank)
+            task = f"{each.job}_{shard}" if each.shards and shard is not None else current.task
+            own = launch.rank_log(task, current.rank if rank is None else rank)
             if not own.exists():
                 print(f"== {each.name}: there is no {own.name}; that rank has not run.\n")
             for path in (own, launch.job_log(task)):
@@ -69,7 +71,7 @@ def logs(
 
 def cancel(folder: Folder) -> None:
     """End the jobs. Training saves first, and submitting again continues."""
-    from launchers.ledger import LaunchFolder
+    from launchers.records import LaunchFolder
     from launchers.scheduler import live_tasks, scheduler_for
 
     cancelled: list[str] = []
@@ -77,7 +79,7 @@ def cancel(folder: Folder) -> None:
         if alive := live_tasks(launch):
             if not launch.path.is_relative_to(folder.resolve()):
                 raise InputError(f"{folder} is one run of a sweep. Cancel {launch.path.parent}.")
-            ledger = launch.ledger()
-            scheduler_for(ledger.scheduler, launch).cancel(ledger)
+            submission = launch.submission()
+            scheduler_for(submission.scheduler, launch).cancel(submission)
             cancelled += dict.fromkeys(task.partition("_")[0] for task in alive)
     print(f"Cancelled {', '.join(cancelled)}." if cancelled else "No job is alive.")

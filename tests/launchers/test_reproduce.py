@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from launchers.experiments import EXPERIMENTS, at_equal_passes, row_recipes
-from launchers.ledger import LaunchFolder
+from launchers.records import LaunchFolder
 from launchers.scheduler import live_tasks
 from tests.support import wait_for
 

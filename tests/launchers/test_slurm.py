@@ -15,7 +15,7 @@ import pytest
 import torch
 import yaml
 
-from launchers.ledger import LaunchFolder
+from launchers.records import LaunchFolder
 from launchers.status import tail
 from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.metrics import read_metrics
@@ -73,7 +73,7 @@ def submit_words(data, out, *, nodes=2, **settings):
 
 def job_of(out, name="train"):
     return next(
-        stage.job for stage in LaunchFolder.inside(out).ledger().stages if stage.name == name
+        stage.job for stage in LaunchFolder.inside(out).submission().stages if stage.name == name
     )
 
 
@@ -196,6 +196,44 @@ def test_a_time_limit_preemption_a_requeue_and_a_lost_node_change_nothing(
         LaunchFolder.inside(out).rank_log(job, 0).read_text().count("Stopped and saved at step")
         == 3
     )
+
+
+SLOW_TO_EXIT = """
+import atexit, os, signal, time
+from torch import nn
+
+def linger():
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    {lingering}
+
+def build(classes):
+    if "SLURM_PROCID" in os.environ and "SLURM_RESTART_COUNT" not in os.environ:
+        os.kill(os.getpid(), signal.SIGUSR2)
+    if os.environ.get("SLURM_PROCID") == "1" and {when}:
+        atexit.register(linger)
+    return nn.Sequential(nn.Flatten(), nn.Linear(3072, classes))
+"""
+
+
+@pytest.mark.parametrize(
+    ("lingering", "when"),
+    [
+        ("time.sleep(600)", "'SLURM_RESTART_COUNT' not in os.environ"),
+        ("time.sleep(5); os._exit(134)", "True"),
+    ],
+    ids=["slow", "crashing"],
+)
+def test_a_rank_that_exits_badly_after_the_save_does_not_prevent_the_requeue(
+    launch, slurm, source, tmp_path, lingering, when
+):
+    Path("net.py").write_text(SLOW_TO_EXIT.format(lingering=lingering, when=when))
+    out = tmp_path / "run"
+    launch(*submit_words(source, out), "model.name=net.py:build", "train.epochs=1")
+    slurm.ask("scancel", job_of(out, "report"), job_of(out, "evaluate"))
+    launch("status", out, "--wait", status=1)
+    shown = slurm.ask("scontrol", "show", "job", job_of(out))
+    assert "JobState=COMPLETED" in shown and "Restarts=1" in shown, launch("logs", out)
 
 
 def test_a_dead_rank_and_a_cancel_end_the_chain_and_one_node_finishes_it(

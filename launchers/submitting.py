@@ -5,39 +5,39 @@ from pathlib import Path
 
 from launchers.chain import Chain
 from launchers.cluster import Cluster
-from launchers.ledger import LaunchFolder, Ledger
-from launchers.scheduler import Setting, live_tasks, scheduler_for
+from launchers.records import LaunchFolder, Submission
+from launchers.scheduler import JobContext, live_tasks, scheduler_for
 from pipeline.artifacts.files import locked
 from pipeline.errors import InputError
 
 
 def batch_scripts(chain: Chain, cluster: Cluster) -> list[str]:
     launch = LaunchFolder.inside(chain.out)
-    scheduler, setting = scheduler_for(cluster.scheduler, launch), _setting(launch, cluster)
-    return [scheduler.script(stage, setting) for stage in chain.stages if not stage.finished]
+    scheduler, context = scheduler_for(cluster.scheduler, launch), _context(launch, cluster)
+    return [scheduler.script(stage, context) for stage in chain.stages if not stage.finished]
 
 
-def submit_chain(chain: Chain, cluster: Cluster) -> Ledger:
+def submit_chain(chain: Chain, cluster: Cluster) -> Submission:
     launch = LaunchFolder.inside(chain.out)
-    scheduler, setting = scheduler_for(cluster.scheduler, launch), _setting(launch, cluster)
-    ledger = Ledger(
+    scheduler, context = scheduler_for(cluster.scheduler, launch), _context(launch, cluster)
+    submission = Submission(
         scheduler=cluster.scheduler, host=socket.gethostname(), stages=list(chain.stages)
     )
     _refuse_while_alive(launch)
-    if not (to_do := [stage for stage in ledger.stages if not stage.finished]):
-        return ledger
-    scheduler.verify(to_do, setting)
+    if not (to_do := [stage for stage in submission.stages if not stage.finished]):
+        return submission
+    scheduler.verify(to_do, context)
     launch.logs.mkdir(parents=True, exist_ok=True)
     with locked(launch.path):
         _refuse_while_alive(launch)  # Again: another submit may have held the lock until now.
-        launch.snapshot_code(setting.code)
+        launch.snapshot_code(context.code)
         chain.write_inputs()
-        scheduler.submit(ledger, setting)
-    return ledger
+        scheduler.submit(submission, context)
+    return submission
 
 
-def _setting(launch: LaunchFolder, cluster: Cluster) -> Setting:
-    return Setting(cluster, launch.code_folder(), Path.cwd())
+def _context(launch: LaunchFolder, cluster: Cluster) -> JobContext:
+    return JobContext(cluster, launch.code_folder(), Path.cwd())
 
 
 def _refuse_while_alive(launch: LaunchFolder) -> None:

@@ -1,7 +1,9 @@
 """The `launch` folder: what was submitted, the code that it runs, its logs, and how it ended."""
 
 import hashlib
+import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -13,6 +15,9 @@ from pipeline.artifacts.files import LAUNCH_FOLDER, Record
 from pipeline.errors import InputError
 
 PACKAGES = ("pipeline", "launchers", "cluster_configs")
+LOCAL_TASK_VARIABLE = "NCAT_LOCAL_TASK"
+
+Outcome = Literal["done", "stopped", "failed", "lost contact"]
 
 
 class Stage(BaseModel):
@@ -40,7 +45,9 @@ class Stage(BaseModel):
         return [f"{self.job}_{shard}" for shard in self.shards_to_do] or [self.job]
 
 
-class Ledger(Record):
+class Submission(Record):
+    """The stages that were last submitted from a folder, and where they were sent."""
+
     scheduler: Literal["slurm", "local"]
     host: str
     stages: list[Stage]
@@ -49,11 +56,38 @@ class Ledger(Record):
 class Ending(Record):
     """How one rank of a job ended, in its own words."""
 
-    outcome: Literal["done", "stopped", "failed", "lost contact"]
+    outcome: Outcome
     cause: str
     rank: int
     host: str
     time: float
+    attempt: int = 0  # how often the job had been requeued
+
+
+def overall_outcome(endings: Sequence[Ending]) -> Outcome | None:
+    """How a job ended, whatever the order in which its ranks exited.
+
+    A rank only records "stopped" once the work is saved, so one such record is enough. The others
+    may have been ended before they could write theirs.
+    """
+    if any(ending.rank == 0 and ending.outcome == "done" for ending in endings):
+        return "done"
+    by_precedence: list[Outcome] = ["failed", "stopped", "lost contact"]
+    outcomes = {ending.outcome for ending in endings}
+    return next((outcome for outcome in by_precedence if outcome in outcomes), None)
+
+
+def current_task() -> str:
+    """The id of the job, or of the array element, that this process belongs to."""
+    if task := os.environ.get(LOCAL_TASK_VARIABLE):
+        return task
+    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):
+        return f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    return os.environ["SLURM_JOB_ID"]
+
+
+def current_attempt() -> int:
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0))
 
 
 @dataclass(frozen=True)
@@ -68,10 +102,10 @@ class LaunchFolder:
     def find(cls, folder: Path) -> list["LaunchFolder"]:
         """A run's, a sweep's or an evaluation's launches. A run in a sweep has the sweep's."""
         places = [folder, *sorted(folder.glob("evaluations/*"))]
-        found = [launch for launch in map(cls.inside, places) if launch.ledger_file.exists()]
+        found = [launch for launch in map(cls.inside, places) if launch.submission_file.exists()]
         sweep = cls.inside(folder.resolve().parent)
-        if sweep.ledger_file.exists() and f"train {folder.resolve().name}" in (
-            stage.name for stage in sweep.ledger().stages
+        if sweep.submission_file.exists() and f"train {folder.resolve().name}" in (
+            stage.name for stage in sweep.submission().stages
         ):
             found.insert(0, sweep)
         if not found:
@@ -81,15 +115,15 @@ class LaunchFolder:
         return found
 
     @property
-    def ledger_file(self) -> Path:
+    def submission_file(self) -> Path:
         return self.path / "submission.json"
 
     @property
     def logs(self) -> Path:
         return self.path / "logs"
 
-    def ledger(self) -> Ledger:
-        return Ledger.read(self.ledger_file)
+    def submission(self) -> Submission:
+        return Submission.read(self.submission_file)
 
     def script_file(self, job: str) -> Path:
         return self.logs / f"{job}.sh"
