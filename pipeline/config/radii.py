@@ -1,24 +1,23 @@
-"""The names of threats, and their radii."""
+"""How threats and their radii are written.
+
+Names are only respelled here, so that a stored recipe is read without the code of its threats.
+`pipeline.threats.check_radii` checks that they exist.
+"""
 
 import logging
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from pipeline.config.values import below_one, is_auto, listed, parse_number
+from pipeline.config.values import is_auto, listed, parse_number
 from pipeline.errors import InputError
-
-NORMS = {
-    "linf": "pipeline.threats.linf:Linf",
-    "l2": "pipeline.threats.l2:L2",
-    "l1": "pipeline.threats.l1:L1",
-}
-
 
 # The paper's radii for images of 32 and of 224 pixels.
 _PAPER_RADII = {"linf": (8 / 255, 4 / 255), "l2": (0.5, 1200 / 255), "l1": (12, 255)}
+NORMS = tuple(_PAPER_RADII)
 
 
 def radii_for(image_shape: Sequence[int]) -> dict[str, float]:
@@ -31,22 +30,16 @@ log = logging.getLogger(__name__)
 
 
 def plain_norm(name: Any) -> str:
-    """`linf` from `Linf`, `L_inf` or `ℓ∞`, and likewise for the others."""
+    """`linf` from `Linf`, `L_inf` or `ℓ∞`, and likewise for other norms. Other names are kept."""
     spelling = {"_": None, "-": None, " ": None, "ℓ": "l", "∞": "inf"}
-    return str(name).lower().translate(str.maketrans(spelling))
+    plain = str(name).lower().translate(str.maketrans(spelling))
+    return plain if re.fullmatch(r"l(inf|\d)", plain) else str(name).strip()
 
 
-def parse_norm(name: Any) -> str:
-    if (norm := plain_norm(name)) not in NORMS:
-        raise InputError(f"unknown norm `{name}`. Choose from {', '.join(NORMS)}.")
-    return norm
-
-
-def parse_radii(given: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> dict[str, float]:
-    """Radii by norm, in the order of `NORMS`. A radius of None leaves its norm out."""
-    pairs = given.items() if isinstance(given, Mapping) else given
-    texts = {parse_norm(name): text for name, text in pairs}
-    radii = {norm: _radius(norm, texts[norm]) for norm in NORMS if texts.get(norm) is not None}
+def parse_radii(given: Mapping[str, Any]) -> dict[str, float]:
+    """Radii by threat, with the paper's norms first. A radius of None leaves its threat out."""
+    texts = dict.fromkeys(NORMS) | {plain_norm(name): text for name, text in given.items()}
+    radii = {name: _radius(name, text) for name, text in texts.items() if text is not None}
     if not radii:
         raise InputError("no threat is given. Name at least one, such as linf=8/255.")
     return radii
@@ -74,7 +67,7 @@ def _radius(norm: str, text: Any) -> float:
         radius = parse_number(text)
         if not 0 < radius < math.inf:
             raise InputError("it should be a number above 0.")
-        return below_one(radius) if norm == "linf" else radius
+        return radius
     except InputError as error:
         raise InputError(f"the {norm} radius is {text}, but {error}") from None
 
@@ -88,7 +81,7 @@ def _radii_section(value: Any) -> dict[str, float]:
 def _radii_or_auto(value: Any) -> dict[str, float | str]:
     if not isinstance(value, Mapping):
         return dict(_radii_section(value))
-    texts = {parse_norm(name): text for name, text in value.items()}
+    texts = {plain_norm(name): text for name, text in value.items()}
     radii = parse_radii({norm: 0.5 if is_auto(text) else text for norm, text in texts.items()})
     return {norm: "auto" if is_auto(texts[norm]) else radii[norm] for norm in radii}
 
@@ -100,5 +93,5 @@ RadiiOrAuto = Annotated[dict[str, float | Literal["auto"]], BeforeValidator(_rad
 
 
 Norms = Annotated[
-    list[Annotated[str, BeforeValidator(parse_norm)]], BeforeValidator(listed), Field(min_length=1)
+    list[Annotated[str, BeforeValidator(plain_norm)]], BeforeValidator(listed), Field(min_length=1)
 ]

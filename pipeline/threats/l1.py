@@ -1,17 +1,29 @@
 """ℓ1: a budget of change, which is best spent on a few pixels."""
 
-import torch
-from torch import Tensor
+from __future__ import annotations
 
-from pipeline.runtime.randomness import Randomness
+from typing import TYPE_CHECKING
+
 from pipeline.threats.base import Scale, Threat, moved, room
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _BISECTIONS = 26
 
 
 class L1(Threat):
-    norm = "l1"
-    order = 1
+    label = "ℓ1"
+    autoattack_name = "L1"
+    sparse = True
+    usual_radius = 12
+
+    @classmethod
+    def diameter(cls, values: int) -> float:
+        return values
+
+    def size(self, perturbation: Tensor) -> Tensor:
+        return perturbation.flatten(1).abs().sum(1)
 
     def project(self, images: Tensor, points: Tensor, scale: Scale = 1) -> Tensor:
         """Shorten every pixel's move by the least amount that brings the total within budget."""
@@ -19,14 +31,14 @@ class L1(Threat):
         limit, wanted = room(images, direction), direction.flatten(1).abs()
 
         def moves(cut: Tensor) -> Tensor:
-            return torch.minimum((wanted - cut).clamp_(min=0), limit)
+            return (wanted - cut).clamp_(min=0).minimum(limit)
 
         high = wanted.amax(1, keepdim=True)
-        low = torch.zeros_like(high)
+        low = high.new_zeros(high.shape)
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             over = moves(middle).sum(1, keepdim=True) > radius
-            low, high = torch.where(over, middle, low), torch.where(over, high, middle)
+            low, high = middle.where(over, low), high.where(over, middle)
         return moved(images, direction, moves(high))
 
     def steepest(self, images: Tensor, gradient: Tensor) -> Tensor:
@@ -35,11 +47,8 @@ class L1(Threat):
         order = self._largest_first(gradient.flatten(1).abs(), limit)
         ranked = limit.gather(1, order)
         left = (self.budget - (ranked.cumsum(1) - ranked)).clamp(min=0)
-        distances = torch.zeros_like(limit).scatter(1, order, torch.minimum(ranked, left))
+        distances = limit.new_zeros(limit.shape).scatter(1, order, ranked.minimum(left))
         return moved(images, gradient, distances)
-
-    def random_start(self, images: Tensor, randomness: Randomness) -> Tensor:
-        return self.project(images, images + randomness.normal_like(images))
 
     def _largest_first(self, magnitude: Tensor, limit: Tensor) -> Tensor:
         """Pixels by falling magnitude: at least as many as the budget reaches."""

@@ -1,16 +1,27 @@
 """ℓ∞: every pixel may move by the radius."""
 
-import math
+from __future__ import annotations
 
-from torch import Tensor
+from typing import TYPE_CHECKING
 
-from pipeline.runtime.randomness import Randomness
 from pipeline.threats.base import Scale, Threat
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from pipeline.runtime.randomness import Randomness
 
 
 class Linf(Threat):
-    norm = "linf"
-    order = math.inf
+    label = "ℓ∞"
+    autoattack_name = "Linf"
+
+    @classmethod
+    def diameter(cls, values: int) -> float:
+        return 1
+
+    def size(self, perturbation: Tensor) -> Tensor:
+        return perturbation.flatten(1).abs().amax(1)
 
     def project(self, images: Tensor, points: Tensor, scale: Scale = 1) -> Tensor:
         radius, clean = self.budget * scale, images.flatten(1)
