@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 # Relative distances that float32 rounding stays within on any device. Gradients get more room,
 # because rounding can switch a ReLU on or off.
-OUTPUT_TOLERANCE = 3e-4
+OUTPUT_TOLERANCE = 1e-4
 GRADIENT_TOLERANCE = 3e-2
 
 

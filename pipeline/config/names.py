@@ -3,23 +3,23 @@
 import re
 from pathlib import Path
 
+from pipeline.config.components import anchored_reference, file_reference, is_reference
 from pipeline.config.documents import suggest
 from pipeline.errors import InputError
 
 # models/architectures.py has the function that builds each.
 MODELS = ("resnet18", "preact-resnet18", "small")
 ACTIVATIONS = {"relu": "ReLU", "silu": "SiLU", "gelu": "GELU", "elu": "ELU", "softplus": "Softplus"}
-
-
-_LIBRARY = re.compile(r"(timm|torchvision):([\w.-]+)")
-_WIDE = re.compile(r"wrn-(\d{1,3})-([1-9]\d?)")
 PRETRAINED = "pretrained"
+
+_LIBRARY = re.compile(r"(timm|torchvision):[\w.-]+|hf:.+")
+_WIDE = re.compile(r"wrn-(\d{1,3})-([1-9]\d?)")
 
 
 def library_model(name: str) -> tuple[str, str] | None:
-    """`("timm", "resnet18")` for `timm:resnet18`."""
-    match = _LIBRARY.fullmatch(name)
-    return (match[1], match[2]) if match else None
+    """The library and its own name for the model: `("timm", "resnet18")` for `timm:resnet18`."""
+    library, _, model = name.partition(":")
+    return (library, model) if _LIBRARY.fullmatch(name) else None
 
 
 def wide_resnet_size(name: str) -> tuple[int, int] | None:
@@ -28,28 +28,38 @@ def wide_resnet_size(name: str) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
-def factory_parts(name: str) -> tuple[Path, str] | None:
-    """The file and the function in `FILE.py:FACTORY`."""
-    file, _, function = name.rpartition(":")
+def is_built_in(name: str) -> bool:
+    return name in MODELS or bool(wide_resnet_size(name))
+
+
+def is_factory(name: str) -> bool:
+    """Whether the name is of a user's class or function, as `FILE.py:Name` or `module:Name`."""
     if name.endswith(".py"):
-        raise InputError(f"name the function that builds the model, as in {name}:build.")
-    return (Path(file), function) if file.endswith(".py") else None
+        raise InputError(f"name the class or function that builds the model, as in {name}:build.")
+    return is_reference(name) and not library_model(name)
 
 
 def architecture(name: str) -> str:
     """A recipe's `model.name`, checked."""
     if (size := wide_resnet_size(name)) and (size[0] < 10 or size[0] % 6 != 4):
         raise InputError("a WideResNet's depth is 10, 16, 22, 28 and so on.")
-    if not (name in (*MODELS, "auto") or size or library_model(name) or factory_parts(name)):
-        forms = ["wrn-28-10", "torchvision:resnet50", "timm:NAME", "FILE.py:FACTORY"]
-        raise InputError(f"unknown name. {suggest(name, [*MODELS, *forms])}")
+    if not (name == "auto" or is_built_in(name) or library_model(name) or is_factory(name)):
+        forms = ["wrn-28-10", "torchvision:resnet50", "timm:NAME", "hf:NAME"]
+        choices = [*MODELS, *forms, "FILE.py:Name", "module:Name"]
+        raise InputError(f"unknown name. {suggest(name, choices)}")
     return name
 
 
 def anchored(name: str, folder: Path) -> str:
-    """With its path, if it has one, made absolute: a job may run in another folder."""
-    if name in (PRETRAINED, "self", "alexnet") or library_model(name):
+    """The name with its path, if it has one, made absolute, as a job may run in another folder."""
+    if source := library_model(name):
+        local = folder / Path(source[1]).expanduser()
+        return f"hf:{local.resolve()}" if source[0] == "hf" and local.is_dir() else name
+    path = folder / Path(name).expanduser()
+    if name in (PRETRAINED, "self", "alexnet") or (is_built_in(name) and not path.exists()):
         return name
-    file, function = factory_parts(name) or (Path(name), None)
-    path = (folder / file.expanduser()).resolve()
-    return str(path) if function is None else f"{path}:{function}"
+    # `best.pt:ema` has the form of `module:Name`, but it names an entry in a checkpoint.
+    is_path = path.exists() or (folder / name.rpartition(":")[0]).is_file()
+    if file_reference(name) or (is_factory(name) and not is_path):
+        return anchored_reference(name, folder)
+    return str(path.resolve())

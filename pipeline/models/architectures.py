@@ -1,11 +1,13 @@
 """From a network's name to the network, with random weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from torch import nn
 
-from pipeline.config.names import factory_parts, library_model, wide_resnet_size
-from pipeline.models.factories import call_factory
+from pipeline.config.components import failures_explained
+from pipeline.config.names import is_factory, library_model, wide_resnet_size
+from pipeline.models.factories import as_keywords, call_factory
 from pipeline.models.libraries import untrained
 from pipeline.models.resnet import preact_resnet18, resnet18, small_resnet, wide_resnet
 
@@ -18,11 +20,21 @@ ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
 }
 
 
-def build_network(name: str, classes: int, channels: int) -> nn.Module:
-    if size := wide_resnet_size(name):
-        return wide_resnet(classes, *size, channels)
+def build_network(
+    name: str, arguments: Mapping[str, Any], classes: int, channels: int
+) -> nn.Module:
+    """`channels` is what `input_channels` gives for the images."""
+    if is_factory(name):
+        return call_factory(name, arguments, classes, channels)
+    keywords = as_keywords(arguments)
     if source := library_model(name):
-        return untrained(*source, classes)
-    if factory := factory_parts(name):
-        return call_factory(*factory, classes)
-    return ARCHITECTURES[name](classes, channels)
+        return untrained(*source, classes, keywords)
+    with failures_explained(name):
+        if size := wide_resnet_size(name):
+            return wide_resnet(classes, *size, channels, **keywords)
+        return ARCHITECTURES[name](classes, channels, **keywords)
+
+
+def input_channels(name: str, image_channels: int) -> int:
+    """The libraries' networks take colour, so normalising repeats a grey channel for them."""
+    return 3 if image_channels == 1 and library_model(name) else image_channels

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
+from pipeline.config.model import NORMALIZATIONS
 from pipeline.config.names import library_model
 from pipeline.errors import InputError
 from pipeline.models.classifier import Normalised
 from pipeline.models.libraries import pretrained, untrained
-from pipeline.models.weights import read_any_state
+from pipeline.models.state_dicts import read_state_dict
 
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _ALEXNET_LAYERS = 12  # up to its fifth ReLU
 
 
@@ -26,14 +26,18 @@ class _AlexNetFeatures(nn.Module):
 
 
 def open_lpips_network(name: str) -> nn.Module | None:
-    """`alexnet`, a file of its weights, or `timm:NAME`; None for `self`, the classifier itself."""
+    """The network named as `alexnet`, a file of AlexNet's weights, or `timm:NAME`.
+
+    `self` means the classifier itself, and gives None.
+    """
     if name == "self":
         return None
     if source := library_model("torchvision:alexnet" if name == "alexnet" else name):
-        network, mean, std = pretrained(*source)
+        network, normalization, _ = pretrained(*source)
     else:
-        network, (mean, std) = untrained("torchvision", "alexnet", 1000), _IMAGENET
-        state = read_any_state(Path(name))
+        network = untrained("torchvision", "alexnet", 1000)
+        normalization, state = NORMALIZATIONS["imagenet"], read_state_dict(Path(name))
+        state = {key.removeprefix("module."): value for key, value in state.items()}
         try:
             network.load_state_dict(
                 network.state_dict()
@@ -45,13 +49,13 @@ def open_lpips_network(name: str) -> nn.Module | None:
             ) from None
     if type(network).__name__ == "AlexNet":
         network = _AlexNetFeatures(network)
-    return Normalised(network, mean, std).eval().requires_grad_(False)
+    return Normalised(network, normalization).eval().requires_grad_(False)
 
 
 def with_feature_maps(
     model: nn.Module, run: Callable[[Tensor], Tensor], images: Tensor
 ) -> tuple[Tensor, list[Tensor]]:
-    """`run(images)`, which must call `model`, and the maps that `model` made on the way.
+    """Call `run(images)`, and return its result with the feature maps that `model` made in it.
 
     They are AlexNet's five activations, or any other network's last features at each resolution.
     """

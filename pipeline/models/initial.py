@@ -2,7 +2,6 @@
 
 import copy
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -10,13 +9,13 @@ from torch import Tensor
 
 from pipeline.config.names import PRETRAINED, library_model
 from pipeline.errors import InputError
-from pipeline.models.classifier import Classifier, are_probabilities
+from pipeline.models.classifier import Classifier, are_probabilities, device_of
+from pipeline.models.factories import as_keywords
 from pipeline.models.libraries import pretrained
-from pipeline.models.weights import read_any_state, stored_settings
+from pipeline.models.matching import match_state
+from pipeline.models.weights import read_any_state
 
 log = logging.getLogger(__name__)
-
-_OURS = ("mean", "std")  # in a `Classifier`, beside its network's tensors
 
 
 def check_trainable(model: Classifier) -> None:
@@ -24,11 +23,12 @@ def check_trainable(model: Classifier) -> None:
     name, wanted = blueprint.model.name, (2, blueprint.classes)
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            logits = copy.deepcopy(model).train()(torch.rand(2, *blueprint.image_shape))
+            images = torch.rand(2, *blueprint.image_shape).to(device_of(model))
+            logits = copy.deepcopy(model).train()(images)
     except Exception as error:
         raise InputError(
-            f"{name} fails on images of shape {blueprint.image_shape}: {error!r}. "
-            "Choose a model for this size, or prepare the data with another --size."
+            f"{name} fails on images of shape {blueprint.image_shape}: {error!r}. Choose a model "
+            "for this shape, give it one in model.args, or prepare the data with another --size."
         ) from error
     if not isinstance(logits, Tensor) or logits.shape != wanted:
         found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
@@ -40,53 +40,42 @@ def check_trainable(model: Classifier) -> None:
 
 
 def load_initial_weights(model: Classifier) -> None:
-    """From `model.weights`. Only the last layer may differ in size, and it then stays random."""
-    settings = model.blueprint.model
+    """Load `model.weights`. Only the last layer may differ in size, and it then stays random."""
+    settings, normalization = model.blueprint.model, None
     if settings.weights is None:
         return
     fault = f"The weights in {settings.weights} are not for {settings.name}"
     if settings.weights != PRETRAINED:
-        given = read_any_state(Path(settings.weights))
-        theirs = stored_settings(Path(settings.weights))
-        if theirs and theirs.activation and not settings.activation:
-            raise InputError(
-                f"The weights in {settings.weights} were trained with another activation. "
-                f"Add model.activation={theirs.activation}."
-            )
-        fault += f", but for {theirs.name}" if theirs else ""
+        given, header = read_any_state(Path(settings.weights))
+        if header:
+            theirs = header.blueprint.model
+            if theirs.activation and not settings.activation:
+                raise InputError(
+                    f"The weights in {settings.weights} were trained with another activation. "
+                    f"Add model.activation={theirs.activation}."
+                )
+            fault += f" (they are for {theirs.name})"
     elif source := library_model(settings.name):
-        published = pretrained(*source)
-        given = {f"network.{key}": value for key, value in published.network.state_dict().items()}
-        given |= {key: torch.tensor(getattr(published, key)).view(-1, 1, 1) for key in _OURS}
+        network, normalization, _ = pretrained(*source, as_keywords(settings.args))
+        given = network.state_dict()
     else:
-        raise InputError(f"{settings.name} has no pretrained weights. Name a run or a file.")
-    own = model.state_dict()
-    if not given.keys() >= set(_OURS):
-        given = {f"network.{key}": value for key, value in given.items()}
-    given = {key: value for key, value in own.items() if _is_optional(key)} | given
-    head = [name for name, value in model.named_parameters() if value.dim() > 1][-1]
-    head = head.rpartition(".")[0] + "."
-    _check_fit(given, own, head, fault)
-    if resized := [key for key in own if given[key].shape != own[key].shape]:
+        raise InputError(
+            f"{settings.name} has no pretrained weights. Name a run or a checkpoint, as in "
+            "model.weights=FILE."
+        )
+    match = match_state(given, model.network, fault)
+    if match.hides_a_layer and not settings.normalization:
+        raise InputError(
+            f"The network in {settings.weights} was saved behind another layer, which usually "
+            "normalises. Set model.mean and model.std to its values, or to 0 and 1 if it did not."
+        )
+    model.network.load_state_dict(match.tensors, strict=False)
+    if match.classes:
         log.info("The given weights are for another number of classes, so the last layer is new.")
-    if any(not given[key].allclose(own[key]) for key in _OURS):
-        log.info("The given weights keep their own normalisation, not model.mean and model.std.")
-    model.load_state_dict(given | {key: own[key] for key in resized})
-
-
-def _is_optional(key: str) -> bool:
-    return key in _OURS or key.endswith("num_batches_tracked")
-
-
-def _check_fit(
-    given: Mapping[str, Tensor], own: Mapping[str, Tensor], head: str, fault: str
-) -> None:
-    if strangers := sorted(given.keys() ^ own.keys()):
-        side = "they have" if strangers[0] in given else "they lack"
-        raise InputError(f"{fault}: {side} {strangers[0]}. Set model.name to their architecture.")
-    for key, value in own.items():
-        rest = slice(int(key.startswith(head)), None)
-        if given[key].shape[rest] != value.shape[rest]:
-            raise InputError(
-                f"{fault}: {key} has shape {tuple(given[key].shape)}, not {tuple(value.shape)}."
+    if normalization := normalization or match.normalization:
+        before = torch.cat([model.mean, model.std])
+        model.set_normalization(normalization, len(model.mean))
+        if not before.allclose(torch.cat([model.mean, model.std])):
+            log.info(
+                "The given weights keep their own normalisation, not model.mean and model.std."
             )
