@@ -49,7 +49,7 @@ def compute(operation, args, kwargs, generator=None):
         and args[0].dtype in (torch.bfloat16, torch.float16)
         and "out" not in kwargs
     ):
-        # A CPU without these types in hardware would be a hundred times slower.
+        # A CPU without bf16 and fp16 in hardware would be a hundred times slower.
         result = operation(*each(_cast_to(torch.float32), args), **kwargs)
         return each(_cast_to(args[0].dtype), result)
     with _drawing_from(generator) if generator else nullcontext():
@@ -62,7 +62,7 @@ def _cast_to(dtype):
 
 @contextmanager
 def _drawing_from(generator):
-    """As on a GPU, the numbers follow from the generator's seed and offset, and the offset moves."""
+    """As on a GPU, the numbers follow from the generator's seed and its moving offset."""
     offset = generator.get_offset()
     generator.set_offset(offset + 4)
     with torch.random.fork_rng(devices=[]):
