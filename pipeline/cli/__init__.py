@@ -14,17 +14,21 @@ from pipeline.cli import (
     train,
 )
 from pipeline.cli.app import make_app, run_app
+from pipeline.runtime.stopping import hangups_ignored
+
+# For long commands that cannot save halfway.
+outliving_terminal = hangups_ignored()
 
 app = make_app(
     "Train and measure image classifiers that withstand ℓ∞, ℓ1 and ℓ2 attacks at once.",
     demo.demo,
-    prepare.prepare,
+    outliving_terminal(prepare.prepare),
     recipes.recipes,
     train.train,
     evaluate.evaluate,
     aggregate.aggregate,
-    masking.masking,
-    shifted.shifted,
+    outliving_terminal(masking.masking),
+    outliving_terminal(shifted.shifted),
     report.report,
     export.export,
     bench.bench,

@@ -11,7 +11,9 @@ from typing import Any
 import typer
 
 from pipeline.errors import PipelineError, Stopped
+from pipeline.runtime.console import closed_output_ignored
 from pipeline.runtime.logs import log_to_console
+from pipeline.runtime.threads import limit_thread_spinning
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
@@ -27,7 +29,7 @@ def path_argument(metavar: str, help: str) -> Any:
 
 
 def _expand(value: Any) -> Any:
-    """The shell leaves `~` alone in `--out=~/run`."""
+    """Expand `~`, which the shell leaves alone in `--out=~/run`."""
     return value.expanduser() if isinstance(value, Path) else value
 
 
@@ -46,7 +48,14 @@ def make_app(summary: str, *commands: Callable[..., None]) -> typer.Typer:
 
 
 def run_app(app: typer.Typer, name: str) -> None:
+    limit_thread_spinning()
     log_to_console()
+    with closed_output_ignored():
+        _run_and_explain(app, name)
+
+
+def _run_and_explain(app: typer.Typer, name: str) -> None:
+    """Run the command, and turn each error that we expect into a message and an exit status."""
     try:
         app(prog_name=name)
     except Stopped as stop:
