@@ -1,4 +1,4 @@
-"""Writing that survives a kill, folders that are ours alone, and versioned JSON."""
+"""Atomic writes, checks on output folders, and JSON records with a format version."""
 
 import hashlib
 import json
@@ -9,20 +9,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar, Self
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from pipeline.artifacts.locks import locked as locked
 from pipeline.errors import InputError
 
 PARTIAL_PREFIX = ".partial-"
-LOCK_NAME = ".lock"
-# Kept free in every folder for whatever starts the job, which gets there first.
+# This name is reserved in every output folder for the launcher, which writes before the job does.
 LAUNCH_FOLDER = "launch"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name to write to, which becomes `path` once the file is whole."""
+    """Yield a temporary name to write to, which becomes `path` once the file is whole."""
     temporary = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -77,22 +76,6 @@ def check_folder(folder: Path, marker: str, kind: str) -> None:
 def claim_folder(folder: Path, marker: str, kind: str) -> None:
     check_folder(folder, marker, kind)
     folder.mkdir(parents=True, exist_ok=True)
-
-
-@contextmanager
-def locked(folder: Path, patience: float = 5) -> Iterator[None]:
-    """Hold the folder against other jobs. The system frees the lock when its holder dies."""
-    lock = FileLock(folder / LOCK_NAME, timeout=patience)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(
-            f"Another job is working in {folder}. Let it finish, stop it, or use another --out."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 class Record(BaseModel):
