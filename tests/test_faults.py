@@ -145,7 +145,7 @@ def test_an_evaluation_keeps_its_weights_while_the_run_goes_on(cli, source, tmp_
     assert "from step" not in cli("evaluate", tmp_path, *options)
 
 
-def test_two_agents_across_a_link_end_with_a_message_when_it_is_cut_and_resume(
+def test_two_nodes_find_their_link_end_with_a_message_when_it_is_cut_and_resume(
     unbroken, source, tmp_path
 ):
     spaces = [f"ncat-{uuid.uuid4().hex[:8]}" for _ in range(2)]
@@ -155,19 +155,22 @@ def test_two_agents_across_a_link_end_with_a_message_when_it_is_cut_and_resume(
 
     def agents():
         for node, space in enumerate(spaces):
-            launch = ["ip", "netns", "exec", space, sys.executable, "-m", "torch.distributed.run"]
+            # As on Debian, each node's own name is a loopback address in its /etc/hosts.
+            hosts = tmp_path / f".hosts{node}"
+            hosts.write_text(f"127.0.1.1 node{node}\n10.0.0.{2 - node} node{1 - node}\n")
+            script = f'hostname node{node} && mount --bind "$0" /etc/hosts && exec "$@"'
+            launch = ["ip", "netns", "exec", space, "unshare", "--uts", "--mount", "sh", "-c"]
+            launch += [script, hosts, sys.executable, "-m", "torch.distributed.run"]
             launch += [
                 "--nnodes=2",
                 f"--node-rank={node}",
-                "--master-addr=10.0.0.1",
+                "--master-addr=node0",
                 "-m",
                 "pipeline",
             ]
             agent = psutil.Popen(
                 [*launch, *map(str, words(source, tmp_path, *LONG))],
-                env=os.environ
-                | ENVIRONMENT
-                | {"GLOO_SOCKET_IFNAME": "link0", "NCAT_RANK_TIMEOUT": "10"},
+                env=os.environ | ENVIRONMENT | {"NCAT_RANK_TIMEOUT": "10"},
                 text=True,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

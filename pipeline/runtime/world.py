@@ -13,32 +13,27 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from pipeline.errors import InputError, PipelineError, Stopped
-from pipeline.runtime.faults import lost_contact_explained, rank_timeout
+from pipeline.errors import PipelineError, Stopped
+from pipeline.runtime.devices import choose_device
+from pipeline.runtime.faults import communication_errors_explained, rank_timeout
+from pipeline.runtime.network import choose_gloo_interface
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class World:
+    """One rank's view of a job. The default is a single process on the CPU."""
+
     rank: int = 0
     size: int = 1
     device: torch.device = torch.device("cpu")  # noqa: RUF009
 
     @classmethod
     def from_environment(cls) -> "World":
-        """As torchrun describes it. Each rank of a node takes its own GPU, if there are any."""
-        device = torch.device("cpu")
-        if torch.cuda.is_available():
-            local_rank, gpus = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
-            if local_rank >= gpus:
-                raise InputError(
-                    f"This node has more ranks than its {gpus} GPU(s). Start one rank a GPU, "
-                    "or set CUDA_VISIBLE_DEVICES to nothing to run on the CPU."
-                )
-            device = torch.device("cuda", local_rank)
-            torch.cuda.set_device(device)
-        return cls(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)), device)
+        """The world that torchrun's variables describe. Each rank of a node takes its own GPU."""
+        rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        return cls(rank, size, choose_device())
 
     @property
     def is_main(self) -> bool:
@@ -93,15 +88,21 @@ def joined_world() -> Iterator[World]:
     world = World.from_environment()
     if world.size > 1:
         backend = "cpu:gloo,cuda:nccl" if world.device.type == "cuda" else "gloo"
-        with lost_contact_explained():
-            dist.init_process_group(backend, timeout=timedelta(seconds=rank_timeout()))
+        timeout = timedelta(seconds=rank_timeout())
+        with communication_errors_explained(connecting=True):
+            store, _, _ = next(dist.rendezvous("env://", timeout=timeout))
+            choose_gloo_interface(store, world.rank, world.size)
+            dist.init_process_group(
+                backend, store=store, rank=world.rank, world_size=world.size, timeout=timeout
+            )
     try:
-        with lost_contact_explained():
+        with communication_errors_explained():
             yield world
     except Stopped:
         _leave()
         raise
-    # Not after an error: the others would fail on the closed connection before this rank said why.
+    # After an error the group stays open. Otherwise the other ranks would fail on the closed
+    # connection before this one had said what went wrong.
     _leave()
 
 
