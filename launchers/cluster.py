@@ -19,7 +19,7 @@ from pipeline.config.values import Count
 
 
 def _minutes(value: Any) -> int:
-    """SLURM's forms: minutes, H:MM:SS, and D-H with optional :MM and :SS."""
+    """Read a time in one of SLURM's forms: minutes, H:MM:SS, and D-H with optional :MM and :SS."""
     text = str(value).strip()
     if re.fullmatch(r"\d+:\d+", text):
         raise ValueError(
@@ -49,19 +49,24 @@ def _matching(pattern: str, complaint: str) -> AfterValidator:
     return AfterValidator(checked)
 
 
+def _option_name(name: Any) -> str:
+    name = str(name).removeprefix("--").replace("_", "-")
+    return "clusters" if name == "cluster" else name  # sbatch takes both.
+
+
 # A line break would end the #SBATCH comment, and what follows would run.
 OneLine = Annotated[str, _matching(r"[^\n\r\0]*", "it should be one line.")]
 VariableName = Annotated[str, _matching(r"[A-Za-z_]\w*", "that is not a variable's name.")]
 OptionName = Annotated[
     str,
-    BeforeValidator(lambda name: str(name).removeprefix("--").replace("_", "-")),
+    BeforeValidator(_option_name),
     _matching(r"[a-z][a-z-]+", "write the long name of an sbatch option, such as mail-type."),
 ]
 Lines = Annotated[
     list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
 
-# What the chain itself depends on, with the key to use where there is one.
+# The sbatch options that the launcher sets itself, each with the key to use instead, if any.
 _RESERVED_OPTIONS = {
     **dict.fromkeys(["array", "chdir", "error", "output", "open-mode", "wrap", "wait", "hold"], ""),
     **dict.fromkeys(["dependency", "kill-on-invalid-dep", "job-name", "parsable", "ntasks"], ""),
@@ -71,6 +76,8 @@ _RESERVED_OPTIONS = {
 
 
 class Resources(Section):
+    """What one stage asks of the scheduler. cluster_configs/gpu.yaml explains each key."""
+
     partition: OneLine | None = None
     account: OneLine | None = None
     qos: OneLine | None = None
@@ -111,17 +118,37 @@ class Resources(Section):
 
 
 class Cluster(Section):
+    """The contents of a cluster file."""
+
     scheduler: Literal["slurm", "local"] = "slurm"
     shards: Count = 1
     array_throttle: Count | None = None
     max_requeues: Annotated[int, Field(ge=0)] = 20
     warning_seconds: Annotated[int, Field(ge=1, le=65535)] = 180
     stage_data_to: OneLine | None = None
-    # `defaults` is already laid under each of the other three.
+    # `load_cluster` has already merged `defaults` into the other three.
     defaults: Resources = Resources()
     train: Resources
     evaluate: Resources
     report: Resources
+
+    @property
+    def slurm_clusters(self) -> str | None:
+        """The value of sbatch's --clusters. If one stage gives it, it holds for the whole chain."""
+        return next(iter(self._named_clusters()), None)
+
+    def _named_clusters(self) -> set[str]:
+        stages = (self.train, self.evaluate, self.report)
+        return {name for stage in stages if (name := stage.sbatch.get("clusters"))}
+
+    @model_validator(mode="after")
+    def _one_slurm_cluster(self) -> Self:
+        if len(names := self._named_clusters()) > 1:
+            raise ValueError(
+                f"the stages name different clusters ({' and '.join(sorted(names))}), but a job "
+                "can only wait for jobs on its own. Set sbatch.clusters once, under `defaults`."
+            )
+        return self
 
 
 def shipped_clusters() -> dict[str, Path]:

@@ -31,6 +31,8 @@ from launchers.staging import copy_to_node
 from pipeline.cli import app
 from pipeline.errors import LostContact, PipelineError, Stopped
 from pipeline.runtime.logs import log_to_console
+from pipeline.runtime.progress import PROGRESS_VARIABLE
+from pipeline.runtime.threads import limit_thread_spinning
 
 log = logging.getLogger("pipeline.job")
 
@@ -44,7 +46,9 @@ def main() -> int:
     with launch.rank_log(task, rank).open("ab") as file:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(file.fileno(), stream.fileno())
+    limit_thread_spinning()
     log_to_console()
+    os.environ[PROGRESS_VARIABLE] = str(launch.progress_file(task))
     log.info(
         f"Rank {rank} of {os.environ['WORLD_SIZE']} on {host}: "
         f"local rank {os.environ['LOCAL_RANK']}, "
@@ -65,7 +69,7 @@ def main() -> int:
         return status
 
     try:
-        _work(arguments, task)
+        _work(arguments, launch, task)
     except Stopped as stop:
         print(stop)
         # If another rank exited with 75, srun would end rank 0 before it had closed its files.
@@ -100,29 +104,34 @@ def _export_rank_variables() -> None:
         return
     from submitit.helpers import TorchDistributedEnvironment
 
-    # By default it would hide all GPUs but one, and each rank takes its own by LOCAL_RANK.
+    # Port 0 is any free port. submitit would derive one from the job's id, and it may be taken.
+    os.environ.setdefault("MASTER_PORT", "0")
+    # By default submitit hides all GPUs but one. Each rank takes its own by LOCAL_RANK instead.
     TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
 
 
-def _work(arguments: argparse.Namespace, task: str) -> None:
+def _work(arguments: argparse.Namespace, launch: LaunchFolder, task: str) -> None:
     with suppress(OSError):  # A compute node may not have it, and our own paths are absolute.
         os.chdir(arguments.directory)
+    if arguments.kind == "report":
+        _report(*arguments.words)
+        return
+    from launchers.rendezvous import all_ranks_ready
+    from pipeline.runtime.devices import choose_device
+
+    choose_device(require_gpu=arguments.expect_gpu)  # Before the copy, which can take long.
     if arguments.copy:
         copy = copy_to_node(arguments.copy, arguments.copy_to, arguments.copy_name)
         os.environ["NCAT_DATA_COPY"] = str(copy)
-    if arguments.kind == "check":
-        from launchers.check import check_cluster
+    with all_ranks_ready(launch.port_file(task, current_attempt())):
+        if arguments.kind == "check":
+            from launchers.check import check_cluster
 
-        check_cluster(Path(*arguments.words), arguments.expect_gpu)
-    elif arguments.kind == "report":
-        _report(*arguments.words)
-    else:
-        import torch
-
-        if arguments.expect_gpu and not torch.cuda.is_available():
-            log.warning("GPUs were requested, but PyTorch sees none. This runs on the CPU.")
-        shard = [f"--shard={task.partition('_')[2]}/{arguments.shards}"] if arguments.shards else []
-        _pipeline(arguments.kind, *arguments.words, *shard)
+            check_cluster(Path(*arguments.words))
+        else:
+            index = task.partition("_")[2]
+            shard = [f"--shard={index}/{arguments.shards}"] if arguments.shards else []
+            _pipeline(arguments.kind, *arguments.words, *shard)
 
 
 def _report(out: str, *evaluations: str) -> None:

@@ -1,15 +1,17 @@
 """The same chain with no SLURM: a process in the background runs the stages in turn."""
 
-import fcntl
 import os
 import shlex
 import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import IO
+
+import psutil
 
 from launchers.records import LOCAL_TASK_VARIABLE, LaunchFolder, Stage, Submission
 from launchers.scheduler import JobContext, JobState
@@ -17,8 +19,13 @@ from pipeline.artifacts.files import Record, write_text
 from pipeline.errors import InputError
 from pipeline.runtime.torchrun import torchrun_command
 
+# The runner touches its state file this often, so that other hosts can tell that it is alive.
+_HEARTBEAT_SECONDS, _SILENCE_SECONDS = 10, 300
+
 
 class RunnerState(Record):
+    """The background process, and the state of each task that it was given."""
+
     pid: int
     tasks: dict[str, str]
 
@@ -58,16 +65,13 @@ class Local:
                 stage.job = str(number)
                 write_text(self._launch.script_file(stage.job), self.script(stage, context))
         submission.write(self._launch.submission_file)
-        # The runner inherits the lock, so it counts as alive from this moment until it ends.
-        with self._open_lock() as lock, (self._launch.logs / "runner.log").open("ab") as log:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with (self._launch.logs / "runner.log").open("ab") as log:
             runner = subprocess.Popen(
                 [sys.executable, "-m", "launchers.local"],
                 cwd=context.code,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
         tasks = {task: "pending" for stage in submission.stages for task in stage.tasks}
@@ -78,12 +82,7 @@ class Local:
     def job_states(self, submission: Submission) -> dict[str, JobState]:
         if not self._state_file.exists():
             return {}
-        with self._open_lock() as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                runner_alive = False
-            except BlockingIOError:
-                runner_alive = True
+        runner_alive = self._runner_is_alive(submission.host)
         return {
             task: JobState(state, alive)
             for task, state in RunnerState.read(self._state_file).tasks.items()
@@ -96,7 +95,7 @@ class Local:
         os.kill(RunnerState.read(self._state_file).pid, signal.SIGTERM)
 
     def run(self) -> None:
-        """Be the runner."""
+        """Run the stages in turn. This is the background process."""
         cancelled, process = False, None
 
         def cancel(*_: object) -> None:
@@ -115,7 +114,7 @@ class Local:
                     state.tasks[task] = "running"
                     state.write(self._state_file)
                     process = self._start(stage, task)
-                    if process.wait() == 0:
+                    if self._wait(process) == 0:
                         outcome = "completed"
                     elif not cancelled:
                         outcome = "failed"
@@ -131,8 +130,24 @@ class Local:
                 command, env=os.environ | {LOCAL_TASK_VARIABLE: task}, stdout=log, stderr=log
             )
 
-    def _open_lock(self) -> IO[bytes]:
-        return (self._launch.path / ".runner.lock").open("a+b")
+    def _wait(self, process: subprocess.Popen[bytes]) -> int:
+        while process.poll() is None:
+            with suppress(OSError):
+                os.utime(self._state_file)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_HEARTBEAT_SECONDS)
+        return process.returncode
+
+    def _runner_is_alive(self, host: str) -> bool:
+        if time.time() - self._state_file.stat().st_mtime > _SILENCE_SECONDS:
+            return False
+        if host != socket.gethostname():
+            return True
+        try:
+            runner = psutil.Process(RunnerState.read(self._state_file).pid)
+            return runner.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
 
 
 if __name__ == "__main__":

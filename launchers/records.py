@@ -51,6 +51,7 @@ class Submission(Record):
     scheduler: Literal["slurm", "local"]
     host: str
     stages: list[Stage]
+    slurm_cluster: str | None = None  # SLURM's name for the cluster that took the jobs
 
 
 class Ending(Record):
@@ -133,6 +134,12 @@ class LaunchFolder:
 
     def rank_log(self, task: str, rank: int) -> Path:
         return self.logs / f"{task}-rank{rank}.log"
+
+    def progress_file(self, task: str) -> Path:
+        return self.logs / f"{task}-progress.json"
+
+    def port_file(self, task: str, attempt: int) -> Path:
+        return self.path / "ports" / f"{task}-{attempt}"
 
     def ending_file(self, task: str, rank: int) -> Path:
         return self.logs / f"{task}-rank{rank}.json"

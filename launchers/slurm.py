@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +28,17 @@ _ENDED = {
     *("completed", "failed", "cancelled", "timeout", "preempted"),
     *("node_fail", "boot_fail", "out_of_memory", "deadline"),
 }
+# The choice of clusters goes into the script, where the job's own srun does not inherit it.
+_KEPT_FOR_SBATCH = re.compile(r"SLURM_CONF|SBATCH_(?!CLUSTERS$)")
+# These variables would make squeue and scancel look elsewhere, or skip some of our jobs.
+_FILTERS = re.compile(r"SQUEUE_|SCANCEL_|SLURM_CLUSTERS$")
 
 
 class _Executor(SlurmExecutor):
-    """Submits a command line, not a pickled callable.
+    """Submits a command line, where submitit would submit a pickled callable.
 
-    So the script shows what will run, an array may have any elements, and no path of the user's
-    goes through submitit's folder patterns, where `%j` or `%t` in a name would be replaced.
+    That way the script shows what will run, and an array may have any elements. It also keeps the
+    user's paths out of submitit's folder patterns, which would replace `%j` or `%t` in a name.
     """
 
     def __init__(self, parameters: Mapping[str, Any], options: Sequence[str] = ()) -> None:
@@ -49,15 +54,24 @@ class _Executor(SlurmExecutor):
         with self._scratch:
             return self._make_submission_file_text(command, "")
 
-    def queue(self, command: str) -> str:
+    def queue(self, command: str) -> tuple[str, str | None]:
+        """Return the job's id, and the cluster that took it if sbatch was given any to choose."""
         with self._scratch:
-            return self._submit_command(command).job_id
+            job = self._submit_command(command).job_id
+        cluster = re.search(r" on cluster (\S+)", self._answer)
+        return job, cluster[1] if cluster else None
+
+    def _get_job_id_from_submission_command(self, string: str) -> str:  # type: ignore[override]
+        self._answer = string
+        return super()._get_job_id_from_submission_command(string)
 
     def _make_submission_command(self, submission_file_path: Path) -> list[str]:
         return ["sbatch", *self._options, str(submission_file_path)]
 
 
 class Slurm:
+    """The scheduler for a SLURM cluster."""
+
     def __init__(self, launch: LaunchFolder) -> None:
         self._launch = launch
 
@@ -66,8 +80,9 @@ class Slurm:
 
     def verify(self, stages: Sequence[Stage], context: JobContext) -> None:
         for stage in {stage.kind: stage for stage in stages}.values():
+            script = self.script(stage, context)
             with _outside_any_job():
-                answer = _run("sbatch", "--test-only", script=self.script(stage, context))
+                answer = _run("sbatch", "--test-only", script=script)
             # Nodes that are only down for now are no reason to refuse.
             if answer.returncode and "down, drained or reserved" not in answer.stderr:
                 raise _refusal(stage, answer.stderr)
@@ -77,24 +92,26 @@ class Slurm:
         try:
             for stage in submission.stages:
                 if not stage.finished:
-                    queued[stage.name] = stage.job = self._queue(stage, context, queued)
+                    stage.job, cluster = self._queue(stage, context, queued, submission)
+                    queued[stage.name] = stage.job
+                    cluster = cluster or self._local_cluster
+                    submission = submission.model_copy(update={"slurm_cluster": cluster})
                     write_text(self._launch.script_file(stage.job), self.script(stage, context))
                     submission.write(self._launch.submission_file)
         except BaseException:
             if queued:
-                _run("scancel", *reversed(queued.values()))
+                _run("scancel", *self._cluster_option(submission), *reversed(queued.values()))
             raise
 
     def job_states(self, submission: Submission) -> dict[str, JobState]:
         tasks = {task for stage in submission.stages for task in stage.tasks}
         names = ",".join({self._job_name(stage) for stage in submission.stages})
-        # By name: asked for an id that it has forgotten, squeue fails as if it were out of reach.
-        answer = _run(
-            "squeue", "-h", "--all", "--array", "-t", "all", f"--name={names}", "-o", "%i|%T|%r"
-        )
+        # Ask by name, because squeue fails on an id that it has forgotten.
+        options = ["-h", "--all", "--array", "-t", "all", f"--name={names}", "-o", "%i|%T|%r"]
+        answer = _run("squeue", *self._cluster_option(submission), *options)
         if answer.returncode:
             raise PipelineError(f"SLURM does not answer: {' '.join(answer.stderr.split())}")
-        rows = (line.split("|", 2) for line in answer.stdout.splitlines())
+        rows = (line.split("|", 2) for line in answer.stdout.splitlines() if "|" in line)
         return {
             task: JobState(state.lower(), state.lower() not in _ENDED, reason.replace("None", ""))
             for task, state, reason in rows
@@ -103,28 +120,46 @@ class Slurm:
 
     def cancel(self, submission: Submission) -> None:
         alive = {task for task, job in self.job_states(submission).items() if job.alive}
-        # The last first, or a stage could start when the one before it ends.
+        # In reverse order, or a stage could start when the one before it ends.
         jobs = [
             stage.job
             for stage in reversed(submission.stages)
             if stage.job and alive & set(stage.tasks)
         ]
-        if jobs and (answer := _run("scancel", *jobs)).returncode:
+        if (
+            jobs
+            and (answer := _run("scancel", *self._cluster_option(submission), *jobs)).returncode
+        ):
             raise PipelineError(f"SLURM did not cancel the jobs: {' '.join(answer.stderr.split())}")
 
-    def _queue(self, stage: Stage, context: JobContext, queued: Mapping[str, str]) -> str:
-        options = []
+    def _queue(
+        self, stage: Stage, context: JobContext, queued: Mapping[str, str], submission: Submission
+    ) -> tuple[str, str | None]:
+        parameters, options = self._parameters(stage, context), []
         if dependency := _dependency(stage, queued):
             options.append(f"--dependency={dependency}")
+        if queued and "clusters" in parameters["additional_parameters"]:
+            # A job can only wait for jobs on its own cluster, so all follow the first one.
+            options.append(f"--clusters={submission.slurm_cluster}")
         try:
             with _outside_any_job():
-                executor = _Executor(self._parameters(stage, context), options)
-                return executor.queue(_command(stage, context))
+                return _Executor(parameters, options).queue(_command(stage, context))
         except FailedJobError as error:
             raise _refusal(stage, str(error)) from None
 
+    @cached_property
+    def _local_cluster(self) -> str | None:
+        """The name of the cluster that this machine belongs to."""
+        name = re.search(r"^ClusterName *= *(\S+)", _run("scontrol", "show", "config").stdout, re.M)
+        return name[1] if name else None
+
+    def _cluster_option(self, submission: Submission) -> list[str]:
+        """The option needs SLURM's accounting database, so it is left out for the local cluster."""
+        name = submission.slurm_cluster
+        return [f"--clusters={name}"] if name and name != self._local_cluster else []
+
     def _job_name(self, stage: Stage) -> str:
-        """Of harmless characters only, and the same after the folder has moved."""
+        """A name that has only harmless characters, and stays the same if the folder moves."""
         return f"ncat-{stage.kind}-{re.sub(r'[^A-Za-z0-9.=_-]+', '_', stage.title)[:40]}"
 
     def _parameters(self, stage: Stage, context: JobContext) -> dict[str, Any]:
@@ -132,7 +167,7 @@ class Slurm:
         options: dict[str, Any] = {
             "output": _log_pattern(self._launch.logs, stage),
             "requeue": True,
-            # Or a job whose dependency failed would stay pending for ever.
+            # Otherwise a job whose dependency failed would stay pending for ever.
             "kill-on-invalid-dep": "yes",
         }
         if stage.shards:
@@ -141,6 +176,8 @@ class Slurm:
         for name, value in resources.sbatch.items():
             if (value or "").lower() != "false":
                 options[name] = True if value is None or value.lower() == "true" else value
+        if clusters := cluster.slurm_clusters or _clusters_from_environment():
+            options["clusters"] = clusters
         environment = {"OMP_NUM_THREADS": str(resources.cpus_per_rank)}
         waits = _dependency(stage, {name: f"<{name}>" for name in stage.needs + stage.follows})
         notes = [f"# Where not yet done, sbatch is given --dependency={waits!r}."] if waits else []
@@ -197,7 +234,7 @@ def _log_pattern(folder: Path, stage: Stage) -> str:
 
 
 def _gpu_request(resources: Resources) -> dict[str, str]:
-    """Never --gpus-per-task, which hides the other GPUs of a node from NCCL."""
+    """The request never uses --gpus-per-task, which hides the other GPUs of a node from NCCL."""
     if not resources.gpus_per_node:
         return {}
     count = ":".join(filter(None, [resources.gpu_type, str(resources.gpus_per_node)]))
@@ -219,12 +256,14 @@ def _refusal(stage: Stage, answer: str) -> InputError:
     )
 
 
+def _clusters_from_environment() -> str | None:
+    return os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
+
+
 @contextmanager
 def _outside_any_job() -> Iterator[None]:
-    """Submitted from inside a job, the new ones would inherit its resources."""
-    kept = {
-        name: value for name, value in os.environ.items() if re.match("SLURM_CONF|SBATCH_", name)
-    }
+    """Hide SLURM's variables. Jobs submitted from inside a job would inherit its resources."""
+    kept = {name: value for name, value in os.environ.items() if _KEPT_FOR_SBATCH.match(name)}
     with clean_env():
         os.environ.update(kept)
         yield
@@ -236,4 +275,5 @@ def _run(*command: str, script: str = "") -> subprocess.CompletedProcess[str]:
             f"There is no {command[0]} here. Run this on the cluster's login node, "
             "or use --cluster local."
         )
-    return subprocess.run(command, input=script, capture_output=True, text=True, check=False)
+    environment = {name: value for name, value in os.environ.items() if not _FILTERS.match(name)}
+    return subprocess.run(command, input=script, env=environment, capture_output=True, text=True)

@@ -5,8 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from filelock import FileLock
-
+from pipeline.artifacts.locks import locked
 from pipeline.errors import InputError
 
 log = logging.getLogger("pipeline.job")
@@ -20,7 +19,7 @@ def copy_to_node(data: Path, place: str, fingerprint: str) -> Path:
     folder = Path(expanded).expanduser() / f"ncat-data-{os.getuid()}" / fingerprint[:16]
     folder.mkdir(parents=True, exist_ok=True)
     copy, partial = folder / "data" / data.name, folder / "partial"
-    with FileLock(folder / ".lock"):
+    with locked(folder, patience=24 * 3600):
         if not copy.exists():
             log.info("Copying the data to %s.", copy)
             shutil.rmtree(partial, ignore_errors=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from launchers.records import LaunchFolder, Stage, overall_outcome
 from launchers.scheduler import JobState, scheduler_for
+from pipeline.runtime.progress import ProgressRecord
 
-_PROGRESS = re.compile(r"^(\w+) (\d+)/(\d+)(?:, (.*) left)?\.", re.MULTILINE)
 _NEW_ATTEMPT = re.compile(
     r"^Requeueing, .*|\*\*\* JOB .* DUE TO (?:JOB REQUEUE|PREEMPTION|NODE FAILURE).*", re.M
 )
@@ -74,11 +74,11 @@ def _task_status(launch: LaunchFolder, task: str, job: JobState | None) -> Statu
 
 
 def _progress(launch: LaunchFolder, task: str, *, with_time: bool) -> str:
-    lines = _PROGRESS.findall(tail(launch.rank_log(task, 0)))
-    if not lines:
+    if not launch.progress_file(task).exists():
         return ""
-    label, done, total, left = lines[-1]
-    return f"{label.lower()} {done} of {total}" + (f", {left} left" if with_time and left else "")
+    record = ProgressRecord.read(launch.progress_file(task))
+    time_left = record.time_left if with_time else ""
+    return f"{record.label.lower()} {record.done} of {record.total}{time_left}"
 
 
 def _ending(launch: LaunchFolder, task: str, last_seen: str) -> tuple[str, str, int]:

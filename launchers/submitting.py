@@ -7,7 +7,7 @@ from launchers.chain import Chain
 from launchers.cluster import Cluster
 from launchers.records import LaunchFolder, Submission
 from launchers.scheduler import JobContext, live_tasks, scheduler_for
-from pipeline.artifacts.files import locked
+from pipeline.artifacts.locks import locked
 from pipeline.errors import InputError
 
 

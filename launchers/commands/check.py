@@ -15,7 +15,7 @@ def check(
     ] = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Prove a cluster with a short job: devices, network, shared folder, FFCV and training."""
+    """Test a cluster with a short job: network, devices, files, locks, FFCV and training."""
     from launchers.cluster import load_cluster
 
     cluster = load_cluster(cluster_name, nodes)

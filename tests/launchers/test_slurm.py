@@ -4,22 +4,24 @@ To catch a short run in its middle, a test freezes its ranks with SIGSTOP and th
 """
 
 import json
+import random
 import re
 import shlex
+import socket
 import sys
-from contextlib import suppress
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 import pytest
-import torch
 import yaml
 
 from launchers.records import LaunchFolder
 from launchers.status import tail
 from pipeline.artifacts.checkpoints import load_checkpoint
+from pipeline.artifacts.locks import locked
 from pipeline.artifacts.metrics import read_metrics
-from pipeline.runtime.world import World
 from scripts.slurm_cluster import LocalSlurm, unavailable
 from tests.support import TINY, run, wait_for
 
@@ -311,39 +313,55 @@ def test_a_job_that_keeps_stopping_is_not_requeued_for_ever(launch, slurm, sourc
 
 
 @pytest.mark.parametrize("style", ["gres", "gpus-per-node"])
-def test_gpu_requests_are_granted_and_each_rank_takes_its_own(
-    launch, slurm, tmp_path, monkeypatch, style
+def test_each_rank_is_granted_the_gpus_and_a_job_that_cannot_use_them_stops_at_once(
+    launch, slurm, source, tmp_path, style
 ):
     train = {"gpus_per_node": 2, "gpu_type": "fake", "gpu_request": style}
-    # The GPUs are only declared, and the check must say so.
-    assert "PyTorch sees none" in launch(
-        "check", cluster_file(train=train), "--out=check", status=1
-    )
-    devices = []
+    out = tmp_path / "run"
+    if style == "gres":
+        launch(*submit_words(source, out, nodes=1, train=train, stage_data_to=str(out / "disk")))
+        printed, stage = launch("status", out, "--wait", status=1), "train"
+    else:
+        printed, stage = launch("check", cluster_file(train=train), "--out", out, status=1), "check"
+    assert re.search(rf"{stage} +\d+ +failed +rank \d on node\d: .*PyTorch sees none", printed)
+    assert [path.name for path in out.iterdir() if path.is_dir()] == ["launch"]
     for rank in range(2):
-        log = LaunchFolder.inside(tmp_path / "check").rank_log(
-            job_of(tmp_path / "check", "check"), rank
-        )
-        local_rank, visible = re.search(
-            r"local rank (\d), CUDA_VISIBLE_DEVICES=([\d,]+)", log.read_text()
-        ).groups()
-        with monkeypatch.context() as patch:
-            patch.setenv("LOCAL_RANK", local_rank)
-            patch.setattr(torch.cuda, "is_available", lambda: True)
-            patch.setattr(
-                torch.cuda, "device_count", lambda visible=visible: len(visible.split(","))
-            )
-            patch.setattr(torch.cuda, "set_device", lambda device: None)
-            devices.append(visible.split(",")[World.from_environment().device.index])
-    assert devices == ["0", "1"]
+        log = LaunchFolder.inside(out).rank_log(job_of(out, stage), rank)
+        assert f"local rank {rank}, CUDA_VISIBLE_DEVICES=0,1" in log.read_text()
+
+
+def test_a_node_that_is_slow_to_copy_the_data_and_a_taken_port_do_not_fail_the_job(
+    launch, slurm, source, tmp_path
+):
+    out, disks = tmp_path / "run", str(tmp_path / "disk-$SLURMD_NODENAME")
+    train = {
+        "environment": {"NCAT_RANK_TIMEOUT": 20},
+        "sbatch": {"nodelist": "node[0-1]", "begin": "now+3600"},
+    }
+    launch(*submit_words(source, out, train=train, stage_data_to=disks), "train.epochs=1")
+    job, submission = job_of(out), LaunchFolder.inside(out).submission()
+    slurm.ask("scancel", job_of(out, "report"), job_of(out, "evaluate"))
+    slow_disk = tmp_path / f"disk-node1/ncat-data-0/{submission.stages[0].data_fingerprint[:16]}"
+    slow_disk.mkdir(parents=True)
+    submitits_port = random.Random(job).randint(20000, 60000)
+    with ExitStack() as held:
+        with suppress(OSError):  # Something else may have taken it already.
+            held.enter_context(socket.create_server(("127.0.0.1", submitits_port)))
+        with locked(slow_disk):
+            slurm.ask("scontrol", "update", f"job={job}", "StartTime=now")
+            wait_for(lambda: list(tmp_path.glob("disk-node0/*/*/data/*")))
+            time.sleep(25)
+        assert re.search(r"train +\d+ +done", launch("status", out, "--wait", status=1))
 
 
 def test_the_check_passes_on_two_nodes_with_the_code_as_it_was_at_submit(launch, slurm, tmp_path):
     printed = launch("check", cluster_file(), "--nodes=2", "--out=check")
     assert re.findall(r"^ok +([^:]+):", printed, re.M) == [
-        "Devices",
+        "Network",
         "All-reduce",
+        "Devices",
         "Shared folder",
+        "Locks",
         "FFCV",
         "Training",
     ]
@@ -376,6 +394,7 @@ def test_the_documented_sbatch_script_with_torchrun_works(slurm, source, referen
     script = re.sub(r"train cifar10-ncat.*", train, script).replace(
         ".venv/bin", str(Path(sys.executable).parent)
     )
+    script = script.replace("    /", "    env CUDA_VISIBLE_DEVICES= /")  # The GPUs are not real.
     Path("own.sh").write_text(script.replace("--nproc-per-node=gpu", "--nproc-per-node=1"))
     slurm.ask("sbatch", "--wait", "--gres=gpu:1", "--cpus-per-task=1", "-o", "own.log", "own.sh")
     assert "on 2 cpu rank(s)" in Path("own.log").read_text()
