@@ -16,6 +16,7 @@ from pipeline.artifacts.evaluations import PLAN_FILE, EvaluationFolder
 from pipeline.artifacts.files import LAUNCH_FOLDER, check_folder, write_text
 from pipeline.artifacts.runs import RunFolder
 from pipeline.config.evaluation import Request, default_chunk_size
+from pipeline.config.model import ModelSettings
 from pipeline.config.radii import check_radii_fit
 from pipeline.config.recipe import Recipe
 from pipeline.data.dataset import Dataset
@@ -23,8 +24,8 @@ from pipeline.data.opening import open_dataset
 from pipeline.data.store.reading import Store, require_ffcv
 from pipeline.errors import InputError
 from pipeline.evaluation.pinning import find_job, start_job
-from pipeline.models.factories import remember
 from pipeline.models.features import open_lpips_network
+from pipeline.models.permissions import remember
 from pipeline.reporting.report import PAGE
 from pipeline.training.start import check_run, first_model, note_growth
 
@@ -49,7 +50,7 @@ def training_chain(
     check_radii_fit(request.threats or {}, description.image_shape)
     images = request.count_images(description.sizes["test"])
     chunks = math.ceil(images / (request.chunk_size or default_chunk_size(description.image_shape)))
-    files, checked = {}, set()
+    files, checked = {}, list[ModelSettings]()
     for name, recipe in recipes.items():
         run = RunFolder(out / name)
         fitted = check_run(recipe, dataset, run, cluster.train.ranks).recipe
@@ -58,7 +59,7 @@ def training_chain(
         sources = [stage.name for stage in stages if stage.output == recipe.model.weights]
         if fitted.model not in checked:
             first_model(fitted, description, not (sources or has_checkpoint(run.checkpoints)))
-            checked.add(fitted.model)
+            checked.append(fitted.model)
         recipe_file = LaunchFolder.inside(out).path / "recipes" / f"{name or 'recipe'}.yaml"
         files[recipe_file] = recipe.to_yaml()
         train = Stage(
@@ -85,7 +86,7 @@ def training_chain(
         for path, text in files.items():
             write_text(path, text)
         for model in checked:
-            remember(model.name)
+            remember(model.name, model.args)
         if request.yardstick:
             open_lpips_network(request.yardstick)  # Fetched here, as nodes may have no network.
 
