@@ -51,7 +51,7 @@ def test_a_stopped_run_resumes_to_the_releases_own_result(cli, release, name):
     run, finished = release / "stopped" / name, release / "finished" / name
     before, history = weights(run, "raw"), lines(run / "metrics.jsonl")
     cli("train", run / "config.yaml", "--data", release / "store", "--out", run)
-    # Another CPU rounds differently. Losing the momentum alone would be half of the way.
+    # Another CPU rounds differently. Losing the momentum would be a tenth of the way or more.
     way = (weights(finished, "raw") - before).norm()
     for which in ("raw", "last"):
         assert (weights(run, which) - weights(finished, which)).norm() < 0.05 * way
