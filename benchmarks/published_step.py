@@ -2,6 +2,8 @@
 
 Float32 in the default memory layout, a second clean pass inside the attack, a full `backward()`
 for the attack, an SVD for the nuclear norm, a full sort for ℓ1, and the EMA as a Python loop.
+As in NuAT's script, the attack has the nuclear term on every other step. Those steps take 12 passes
+and the others 10, so time an even number of them.
 """
 
 import copy
@@ -28,7 +30,8 @@ class PublishedStep:
         model.eval()
         noise = (known(method.noise) * torch.randn_like(images).sign()).requires_grad_()
         clean, noisy = model(images), model(images + noise)
-        (cross_entropy(noisy, labels) + self._drift(noisy, clean)).backward()
+        error = cross_entropy(noisy, labels)
+        (error + self._drift(noisy, clean) if step % 2 else error).backward()
         assert noise.grad is not None
         norm = method.threats[step % len(method.threats)]
         move = _l1_move if norm == "l1" else _linf_move
