@@ -1,17 +1,59 @@
 #!/usr/bin/env bash
 # Makes .venv in this checkout, with the pipeline, FFCV and the test tools. Safe to run again.
 #
+#   --torch BUILD  cu130, cu126, cpu, or auto to choose from this machine's driver and cards.
+#                  The first install chooses like auto, and later ones keep the build.
+#   --conda        Take FFCV's libraries and a Python from conda-forge even as root.
+#
 # FFCV is built from source against OpenCV and libturbojpeg. As root on Debian or Ubuntu these come
 # from apt. Otherwise, or with --conda, they come from conda-forge into .conda, with a Python.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
-case "${1:-}" in
-  "" | --conda) ;;
-  *) echo "Usage: ./install.sh [--conda]" >&2; exit 2 ;;
-esac
+usage() {
+  echo "Usage: ./install.sh [--conda] [--torch auto|cu130|cu126|cpu]" >&2
+  exit 2
+}
 
-wanted=$({ pwd -P; cat install.sh requirements.txt pyproject.toml; } | sha256sum)
+use_conda='' choice=$(cat .venv/torch-build 2>/dev/null || echo auto)
+while (($#)); do
+  case $1 in
+    --conda) use_conda=yes ;;
+    --torch) (($# > 1)) || usage; choice=$2; shift ;;
+    --torch=*) choice=${1#*=} ;;
+    *) usage ;;
+  esac
+  shift
+done
+[[ $choice =~ ^(auto|cu130|cu126|cpu)$ ]] || usage
+
+# Prints the build that suits this machine's GPUs, or nothing if it has none. cu130 needs driver 580
+# and compute capability 7.5 or later. cu126 needs driver 525 and a capability from 5.0 to 9.x.
+build_for_gpus() {
+  local drivers driver capabilities oldest newest
+  drivers=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null) || return 0
+  driver=${drivers%%.*}
+  # Drivers that are too old for either build do not know this field.
+  capabilities=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader | grep -E '^[0-9]+\.' | sort -n || true)
+  oldest=$(head -n 1 <<<"${capabilities//./}") newest=$(tail -n 1 <<<"${capabilities//./}")
+  if ((driver >= 580 && oldest >= 75)); then
+    echo cu130
+  elif ((driver >= 525 && oldest >= 50 && newest < 100)); then
+    echo cu126
+  else
+    echo "No build of this PyTorch suits driver $driver with compute capability $(xargs <<<"${capabilities:-unknown}")." \
+      "docs/install.md lists what each build needs. Upgrade the driver, or choose with --torch." >&2
+    exit 1
+  fi
+}
+
+if [[ $choice == auto ]]; then
+  choice=$(build_for_gpus)
+fi
+pypi_build=cu130
+build=${choice:-$pypi_build}
+
+wanted=$({ pwd -P; echo "$choice"; cat install.sh requirements.txt pyproject.toml; } | sha256sum)
 ffcv_works() { .venv/bin/python -c "import ffcv" 2>/dev/null; }
 if [[ $(cat .venv/installed 2>/dev/null) == "$wanted" ]] && ffcv_works; then
   echo "Already installed in .venv."
@@ -84,20 +126,27 @@ from_conda_forge() {
 }
 
 python=$(supported_python || true)
-if [[ $# == 0 && ! -e .conda/complete && $EUID == 0 && $python ]] && command -v apt-get >/dev/null; then
+if [[ ! $use_conda && ! -e .conda/complete && $EUID == 0 && $python ]] && command -v apt-get >/dev/null; then
   from_apt
 else
   from_conda_forge
 fi
 
-# An environment cannot be moved, or given another Python.
-origin="$(pwd -P) $python"
+# An environment cannot be moved or given another Python, and two CUDA builds share file names.
+origin="$(pwd -P) $python${build#"$pypi_build"}"
 if [[ $(cat .venv/origin 2>/dev/null) != "$origin" ]]; then
   "$python" -m venv --clear .venv
   echo "$origin" >.venv/origin
 fi
 pip=(.venv/bin/python -m pip install --quiet --disable-pip-version-check)
-echo "Installing PyTorch and the rest into .venv (about 6 GB)."
+echo "${choice:-auto}" >.venv/torch-build
+echo "Installing PyTorch ($build) and the rest into .venv (about 6 GB)."
+if [[ $build != "$pypi_build" ]]; then
+  mapfile -t pins < <(grep -E '^torch(vision)?==' requirements.txt)
+  "${pip[@]}" --index-url "https://download.pytorch.org/whl/$build" "${pins[@]}"
+elif [[ ! $choice ]]; then
+  echo "This machine has no GPU. If jobs will run on a V100 or with a driver below 580, use --torch cu126."
+fi
 "${pip[@]}" --requirement requirements.txt
 # Not from pip's cache, where a wheel may be linked to other libraries.
 ffcv_works || "${pip[@]}" --no-deps --no-cache-dir --force-reinstall ffcv==1.0.2

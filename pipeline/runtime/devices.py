@@ -12,8 +12,8 @@ import torch
 from pipeline.errors import InputError, PipelineError
 
 _OTHER_BUILD = (
-    "Install a PyTorch that suits the driver and the card: run ./install.sh on this machine, or "
-    "give it --torch (see docs/install.md)."
+    "Install a PyTorch that suits the driver and the card: run `./install.sh --torch auto` on "
+    "this machine, or see docs/install.md."
 )
 _CPU = "To run on the CPU instead, set CUDA_VISIBLE_DEVICES to nothing."
 
