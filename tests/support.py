@@ -13,19 +13,21 @@ import torch
 from torch import nn
 
 from pipeline.artifacts.metrics import read_metrics
+from pipeline.data.dataset import Labelled, MemoryDataset
 from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.torchrun import torchrun_command
 from pipeline.runtime.world import World
+from pipeline.training.plan import plan_training
 from pipeline.training.start import train
+from pipeline.training.step import TrainingStep
 
 CPU = torch.device("cpu")
 BATCH_NAMES = [f"data_batch_{number}" for number in range(1, 6)] + ["test_batch"]
-# Two slots, eight steps an epoch.
+# Two micro-batches, eight steps an epoch.
 TINY = [
     "train.batch_size=32",
     "train.micro_batch=16",
-    "method.group_size=16",
     "data.train_images=256",
     "train.epochs=2",
     "train.precision=fp32",
@@ -113,6 +115,21 @@ class StopOnce(StopRequest):
     @property
     def is_set(self):
         return self.condition()
+
+
+def make_step(*overrides, precision="fp32", recipe="cifar10-small", side=16, world=None):
+    """A training step for a run of 100 steps on images of the given side."""
+    images = Labelled(np.zeros((256, side, side, 3), np.uint8), np.zeros(256, np.int64))
+    splits = dict.fromkeys(["train", "validation", "test"], images)
+    dataset = MemoryDataset("zeros", list("0123456789"), splits)
+    plan = plan_training(load_recipe(recipe, ["train.steps=100", *overrides]), dataset)
+    return TrainingStep(plan.first_model(with_weights=False), plan, world or World(), precision)
+
+
+def random_pixels(count, seed=0, side=16):
+    generator = torch.Generator().manual_seed(seed)
+    pixels = torch.randint(256, (count, side, side, 3), generator=generator, dtype=torch.uint8)
+    return pixels, torch.randint(10, (count,), generator=generator)
 
 
 def words(data, out, *overrides):

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import Field
 from torch import Tensor
 
 from pipeline.artifacts.files import Record
-from pipeline.artifacts.tensors import read_header, read_tensors, write_tensors
+from pipeline.artifacts.tensors import DamagedFile, read_header, read_tensors, write_tensors
 from pipeline.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,9 @@ KEPT = 2
 class Position(Record):
     """How far a run has come."""
 
+    newest_format: ClassVar[int] = 2
+
+    format: int = 2
     step: int = 0
     validated_step: int = 0
     best_union: float | None = None
@@ -38,6 +42,11 @@ def has_checkpoint(folder: Path) -> bool:
     return bool(_newest_first(folder))
 
 
+def newest_step(folder: Path) -> int:
+    """The step of the newest checkpoint, by its name, or 0 if there is none."""
+    return next((int(path.stem.removeprefix("step-")) for path in _newest_first(folder)), 0)
+
+
 def is_finished(folder: Path) -> bool:
     positions = (read_header(path, Position) for path in _newest_first(folder)[:1])
     return any(position and position.finished for position in positions)
@@ -49,7 +58,7 @@ def load_checkpoint(folder: Path) -> tuple[dict[str, Tensor], Position] | None:
     for path in paths:
         try:
             return read_tensors(path, Position)
-        except InputError as error:
+        except DamagedFile as error:
             if path == paths[-1]:
                 raise InputError(f"{error} No checkpoint is left; use another --out.") from None
             log.warning("%s Taking the checkpoint before it.", error)
@@ -57,4 +66,4 @@ def load_checkpoint(folder: Path) -> tuple[dict[str, Tensor], Position] | None:
 
 
 def _newest_first(folder: Path) -> list[Path]:
-    return sorted(folder.glob("step-*.safetensors"), reverse=True)
+    return sorted(folder.glob(f"step-{9 * '[0-9]'}.safetensors"), reverse=True)

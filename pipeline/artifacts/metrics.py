@@ -1,7 +1,9 @@
 """`metrics.jsonl`: one object a line, each with its `step`."""
 
 import json
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,13 @@ Line = dict[str, Any]
 
 
 def read_metrics(path: Path) -> list[Line]:
-    """Every whole line. A kill can cut the last one short."""
-    if not path.exists():
-        return []
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n")[:-1] if line]
+    """Every whole line. A kill can cut one short, and a crash can leave NUL bytes in its place."""
+    lines = []
+    for text in re.split(rb"[\0\n]+", path.read_bytes()) if path.exists() else ():
+        with suppress(ValueError):
+            if isinstance(line := json.loads(text), dict) and "step" in line:
+                lines.append(line)
+    return lines
 
 
 def append_metrics(path: Path, line: Line) -> None:

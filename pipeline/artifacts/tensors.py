@@ -3,9 +3,10 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
+import yaml
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -17,6 +18,11 @@ R = TypeVar("R", bound=Record)
 
 # One entry holds both checksum and header: safetensors writes several in no fixed order.
 _KEY = "ncat"
+_OUTLINE = "outline"
+
+
+class DamagedFile(InputError):
+    """A file of tensors that is not whole, as opposed to one of a newer format."""
 
 
 def tensor_digest(tensors: Mapping[str, Tensor], text: str = "") -> str:
@@ -40,11 +46,11 @@ def read_tensors(path: Path, header: type[R]) -> tuple[dict[str, Tensor], R]:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
             digest, _, text = (file.metadata() or {}).get(_KEY, "").partition(" ")
     except (SafetensorError, OSError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}).") from None
+        raise DamagedFile(f"{path} is missing or damaged ({error}).") from None
     if not text:
-        raise InputError(f"{path} was not written by ncat-pipeline, so its contents are unknown.")
+        raise DamagedFile(f"{path} was not written by ncat-pipeline, so its contents are unknown.")
     if digest != tensor_digest(tensors, text):
-        raise InputError(f"{path} is damaged: its checksum does not match.")
+        raise DamagedFile(f"{path} is damaged: its checksum does not match.")
     return tensors, header.parse(text, path)
 
 
@@ -65,3 +71,42 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The inverse of `prefixed`."""
     start = f"{prefix}/"
     return {name[len(start) :]: value for name, value in tensors.items() if name.startswith(start)}
+
+
+def pack(state: Any) -> dict[str, Tensor]:
+    """Tensors, numbers and text, nested in any lists and dicts, as named tensors alone.
+
+    All but the tensors goes into one more, as YAML, in which a tensor's name stands as bytes.
+    """
+    tensors: dict[str, Tensor] = {}
+
+    def outline(value: Any, name: str) -> Any:
+        if isinstance(value, Mapping):
+            return {key: outline(item, f"{name}/{key}") for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [outline(item, f"{name}/{place}") for place, item in enumerate(value)]
+        if isinstance(value, Tensor):
+            tensors[name] = value
+            return name.encode()
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        raise InputError(
+            f"A checkpoint cannot hold {name}, a {type(value).__name__}. "
+            "Give tensors, numbers or text."
+        )
+
+    text = yaml.dump(outline(state, "state"), Dumper=yaml.CSafeDumper)
+    return tensors | {_OUTLINE: torch.tensor(list(text.encode()), dtype=torch.uint8)}
+
+
+def unpack(tensors: Mapping[str, Tensor]) -> Any:
+    """The inverse of `pack`, except that tuples come back as lists."""
+
+    def filled(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: filled(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [filled(item) for item in value]
+        return tensors[value.decode()] if isinstance(value, bytes) else value
+
+    return filled(yaml.load(bytes(tensors[_OUTLINE].tolist()), yaml.CSafeLoader))

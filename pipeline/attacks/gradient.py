@@ -1,4 +1,4 @@
-"""What attacks share: their form, gradients by the input, and margins."""
+"""What attacks have in common: their form, gradients by the input, and objectives to climb."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -10,6 +10,8 @@ from torch.nn.functional import cross_entropy
 from pipeline.threats import Threat
 
 Model = Callable[[Tensor], Tensor]
+# From logits to a value for each image, or one for all, which an attack tries to raise.
+Objective = Callable[[Tensor], Tensor]
 # The model, images, labels, threat, seed and batch size in; the attacked images out.
 Attack = Callable[[Model, Tensor, Tensor, Threat, int, int], Tensor]
 
@@ -21,9 +23,7 @@ class GradientHook(ABC):
     def see(self, gradient: Tensor) -> None: ...
 
 
-def input_gradient(
-    model: Model, images: Tensor, objective: Callable[[Tensor], Tensor]
-) -> tuple[Tensor, Tensor]:
+def input_gradient(model: Model, images: Tensor, objective: Objective) -> tuple[Tensor, Tensor]:
     """The logits, and the gradient of `objective(logits)`, summed, by the images."""
 
     def total(points: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,9 +43,15 @@ def input_gradient(
     return logits.detach(), gradient.detach().contiguous()
 
 
-def losses_for(labels: Tensor) -> Callable[[Tensor], Tensor]:
-    """From logits to each image's cross-entropy."""
+def losses_for(labels: Tensor) -> Objective:
+    """The objective that is each image's cross-entropy."""
     return lambda logits: cross_entropy(logits, labels, reduction="none")
+
+
+def kl_divergence(reference: Tensor, logits: Tensor) -> Tensor:
+    """For each image, KL(softmax reference ‖ softmax logits). Gradients flow through both."""
+    first, second = reference.log_softmax(1), logits.log_softmax(1)
+    return (first.exp() * (first - second)).sum(1)
 
 
 def per_image(values: Tensor) -> Tensor:

@@ -1,18 +1,16 @@
 """NCAT's single-step attack (Algorithm 1, lines 5 to 10)."""
 
-from collections.abc import Callable
-
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from pipeline.attacks.gradient import Model, input_gradient
+from pipeline.attacks.gradient import Model, Objective, input_gradient
 from pipeline.attacks.nuclear_norm import mean_nuclear_norm
 from pipeline.threats import Threat
 
 
 def nuclear_objective(
     labels: Tensor, reference: Tensor, weight: float | Tensor, group_size: int
-) -> Callable[[Tensor], Tensor]:
+) -> Objective:
     """Equation 3: cross-entropy, plus how far the logits have moved from `reference`."""
 
     def objective(logits: Tensor) -> Tensor:
@@ -26,7 +24,7 @@ def single_step(
     model: Model,
     images: Tensor,
     threat: Threat,
-    objective: Callable[[Tensor], Tensor],
+    objective: Objective,
     noise: Tensor,
 ) -> Tensor:
     """One steepest step up the objective, with the gradient taken at the noisy images."""

@@ -1,11 +1,11 @@
-"""Projected gradient ascent on the cross-entropy, in one norm or in several at once."""
+"""Projected gradient ascent of any objective, in one norm or in several at once."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from pipeline.attacks.gradient import Model, input_gradient, losses_for, worst_of
+from pipeline.attacks.gradient import Model, Objective, input_gradient, worst_of
 from pipeline.threats import Threat
 
 # In radii, over all the steps: enough to cross the ball from any start.
@@ -14,32 +14,32 @@ _PATH_LENGTH = 2.5
 _MSD_STRIDE = 0.1
 
 
-def pgd(
-    model: Model, images: Tensor, labels: Tensor, threat: Threat, start: Tensor, steps: int
+def pgd_attack(
+    model: Model, images: Tensor, threat: Threat, objective: Objective, start: Tensor, steps: int
 ) -> Tensor:
-    """Madry et al. (2018). Two passes a step."""
+    """PGD (Madry et al., 2018), from `start`. Each step takes two passes."""
     points = start
     for _ in range(steps):
-        _, gradient = input_gradient(model, points, losses_for(labels))
+        _, gradient = input_gradient(model, points, objective)
         points = _step(threat, images, points, gradient, _PATH_LENGTH / steps)
     return points
 
 
-def msd(
+def msd_attack(
     model: Model,
     images: Tensor,
-    labels: Tensor,
     threats: Sequence[Threat],
+    objective: Objective,
     steps: int,
 ) -> Tensor:
-    """Maini, Wong and Kolter (2020): try a step in each norm, and keep each image's worst."""
-    points, losses = images, losses_for(labels)
+    """MSD (Maini, Wong and Kolter, 2020): try a step in each norm, and keep each image's worst."""
+    points = images
     length = max(_PATH_LENGTH / steps, _MSD_STRIDE)
     for _ in range(steps):
-        _, gradient = input_gradient(model, points, losses)
+        _, gradient = input_gradient(model, points, objective)
         tries = [_step(threat, images, points, gradient, length) for threat in threats]
         with torch.no_grad():
-            points = worst_of(tries, [losses(model(each)) for each in tries])
+            points = worst_of(tries, [objective(model(each)) for each in tries])
     return points
 
 

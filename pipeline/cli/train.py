@@ -3,8 +3,6 @@ from typing import Annotated
 
 from pipeline.cli import options
 from pipeline.cli.app import path_option
-from pipeline.runtime.faults import out_of_memory_explained
-from pipeline.runtime.stopping import stop_requests
 
 
 def train(
@@ -14,12 +12,6 @@ def train(
     overrides: options.Overrides = None,
 ) -> None:
     """Train a model, or resume the run in --out."""
-    from pipeline.recipes.loading import load_recipe
+    from pipeline.training import api
 
-    settings = load_recipe(recipe, overrides or [])
-    with stop_requests() as stop:
-        from pipeline.runtime.world import joined_world
-        from pipeline.training import start
-
-        with joined_world() as world, out_of_memory_explained(start.smaller_slots(settings)):
-            start.train(settings, data, out, world, stop)
+    api.train(recipe, data, out, overrides or [])

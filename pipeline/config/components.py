@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -24,6 +24,10 @@ from pipeline.config.documents import suggest
 from pipeline.errors import InputError
 
 T = TypeVar("T")
+
+# A launcher sets this to a folder of copies of the user's files, each under its absolute path.
+COPIES_VARIABLE = "NCAT_CODE_COPY"
+_PACKAGE_PREFIX = "ncat_file_"
 
 _REFERENCE = re.compile(r"(?P<home>.+\.py|[A-Za-z_][\w.]*):(?P<name>[A-Za-z_]\w*)")
 
@@ -39,7 +43,7 @@ class Registry(Generic[T]):
     def find(self, name: str) -> type[T]:
         if name.lower() in self.built_in:
             return self.built_in[name.lower()]
-        found = load_reference(name) if is_reference(name) else self._installed(name)
+        found = find_outside(self.kind, name, self.built_in)
         if not (isinstance(found, type) and issubclass(found, self.base)):
             raise InputError(
                 f"{name} is not a subclass of pipeline.{self.base.__name__}, "
@@ -51,17 +55,21 @@ class Registry(Generic[T]):
         """The name as it is stored: a built-in one is in lower case."""
         return name.lower() if name.lower() in self.built_in else name
 
-    def _installed(self, name: str) -> Any:
-        from importlib.metadata import entry_points  # It is slow to import, and rarely needed.
 
-        installed = entry_points(group=f"ncat_pipeline.{self.kind}s")
-        if name in installed.names:
-            with failures_explained(name):
-                return installed[name].load()
-        if name.endswith(".py"):
-            raise InputError(f"name the {self.kind} in that file, as in {name}:Name.")
-        choices = [*self.built_in, *sorted(installed.names), "FILE.py:Name", "module:Name"]
-        raise InputError(f"unknown {self.kind} `{name}`. {suggest(name, choices)}")
+def find_outside(kind: str, name: str, built_in: Iterable[str]) -> Any:
+    """What a name that is not built in stands for: a reference, or else an entry point."""
+    if is_reference(name):
+        return load_reference(name)
+    from importlib.metadata import entry_points  # It is slow to import, and rarely needed.
+
+    installed = entry_points(group=f"ncat_pipeline.{kind}s")
+    if name in installed.names:
+        with failures_explained(name):
+            return installed[name].load()
+    if name.endswith(".py"):
+        raise InputError(f"name the {kind} in that file, as in {name}:Name.")
+    choices = [*built_in, *sorted(installed.names), "FILE.py:Name", "module:Name"]
+    raise InputError(f"unknown {kind} `{name}`. {suggest(name, choices)}")
 
 
 def is_reference(name: str) -> bool:
@@ -91,8 +99,11 @@ def load_reference(reference: str) -> Any:
     """Import the file or the module of `FILE.py:Name` or `module:Name`, and return `Name`."""
     home, _, name = reference.rpartition(":")
     path = Path(home).expanduser().resolve() if file_reference(reference) else None
-    if path and not path.is_file():
+    if path and not _source_of(path).is_file():
         raise InputError(f"There is no file {path}, which should define `{name}`.")
+    # As under `python -m`, which the installed command is not.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     with failures_explained(reference):
         module = _import_file(path) if path else import_module(home)
     if not hasattr(module, name):
@@ -109,17 +120,28 @@ def failures_explained(reference: str) -> Iterator[None]:
         yield
     except Exception as error:
         parts = file_reference(reference)
-        file = parts and str(parts[0].expanduser().resolve())
+        file = parts and str(_source_of(parts[0].expanduser().resolve()))
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == file]
         place = f" at line {lines[-1]}" if lines else ""
         raise InputError(f"{reference} failed{place}: {error!r}.") from error
 
 
+def imported_files() -> list[Path]:
+    """The files that this process has imported through `FILE.py:Name`."""
+    ours = [module for name, module in sys.modules.items() if name.startswith(_PACKAGE_PREFIX)]
+    return [Path(file) for module in ours if (file := getattr(module, "__file__", None))]
+
+
+def _source_of(path: Path) -> Path:
+    copy = Path(os.environ.get(COPIES_VARIABLE, "/"), path.relative_to("/"))
+    return copy if copy.is_file() else path
+
+
 def _import_file(path: Path) -> ModuleType:
     """Each version of a file runs once, so that its classes stay the same objects."""
-    source = path.read_bytes()
-    package = f"ncat_file_{hashlib.sha256(os.fsencode(path) + source).hexdigest()[:16]}"
+    source = _source_of(path).read_bytes()
+    package = f"{_PACKAGE_PREFIX}{hashlib.sha256(os.fsencode(path) + source).hexdigest()[:16]}"
     name = f"{package}.{path.stem.replace('.', '_')}"
     if name not in sys.modules:
         # The file can import its neighbours, as a script can, or relatively, as in a package.
@@ -130,7 +152,7 @@ def _import_file(path: Path) -> ModuleType:
         assert spec
         sys.modules[name] = module = module_from_spec(spec)
         try:
-            exec(compile(source, path, "exec"), vars(module))
+            exec(compile(source, _source_of(path), "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise

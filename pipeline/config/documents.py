@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
@@ -105,7 +105,8 @@ def parse_override(override: str) -> dict[str, Any]:
             f"`{override}` is not an override. Write key=value, as in train.epochs=10."
         )
     value = parse_yaml(text, f"The override `{override}`")
-    for part in reversed(key.strip().split(".")):
+    # In `threats.mine.py:Box`, only the first dot divides the key.
+    for part in reversed(key.strip().split(".", 1 if ":" in key else -1)):
         value = {part: value}
     return value
 
@@ -129,6 +130,15 @@ def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         nested = isinstance(value, dict)
         flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
     return flat
+
+
+def map_text(document: Any, change: Callable[[str], str]) -> Any:
+    """The document with `change` applied to each key and to each value that is text."""
+    if isinstance(document, dict):
+        return {change(key): map_text(value, change) for key, value in document.items()}
+    if isinstance(document, list):
+        return [map_text(item, change) for item in document]
+    return change(document) if isinstance(document, str) else document
 
 
 def differences(saved: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
@@ -165,6 +175,9 @@ def _explain(model: type[Section], detail: ErrorDetails) -> str:
             return f"write `{key}` as nested keys, each indented under the one before."
         if nearest := same_name or get_close_matches(key, keys, n=1):
             return f"unknown key `{key}`. Did you mean {nearest[0]}?"
+        section = key.partition(".")[0] + "."
+        if beside := [each.removeprefix(section) for each in keys if each.startswith(section)]:
+            return f"unknown key `{key}`. The keys under {section[:-1]} are {', '.join(beside)}."
         return f"unknown key `{key}`. The top-level keys are {', '.join(model.model_fields)}."
     if detail["type"] == "missing":
         return f"`{key}` is missing. Add it."

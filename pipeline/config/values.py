@@ -5,12 +5,14 @@ import math
 import re
 from collections.abc import Collection, Iterable
 from fractions import Fraction
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from pipeline.config.documents import suggest
 from pipeline.errors import InputError
+
+T = TypeVar("T")
 
 
 def parse_number(value: Any) -> float:
@@ -35,6 +37,11 @@ def spans(numbers: Iterable[int], separator: str = ", ") -> str:
     groups = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
     runs = [[number for _, number in group] for _, group in groups]
     return separator.join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+
+
+def multiples_around(value: int, unit: int) -> str:
+    below = value // unit * unit
+    return f"{below} or {below + unit}"
 
 
 def one_of(choices: Collection[str]) -> AfterValidator:
@@ -80,7 +87,10 @@ def lower(value: Any) -> str:
 
 
 def listed(value: Any) -> Any:
-    return value.split(",") if isinstance(value, str) else value
+    """A list, also from `a,b` or from nothing."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return [] if value is None else value
 
 
 Number = Annotated[float, BeforeValidator(parse_number)]
@@ -88,4 +98,6 @@ Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Proportion = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_with_exponent)]
+AttackSteps = Annotated[Count, Field(le=1000)]
+ListOf = Annotated[list[T], BeforeValidator(listed)]
 PixelSizeOrAuto = Annotated[float | Literal["auto"], BeforeValidator(_pixel_size)]

@@ -1,19 +1,55 @@
-"""Adversarial training with APGD, against the norm whose turn it is.
+"""Adversarial training with APGD, under the threat whose turn it is."""
 
-With ℓ1 alone it is the paper's APGD-ℓ1; with a norm drawn at random, SAT (Madaan et al., 2020); and
-with ℓ∞ and ℓ1 from a robust model's weights, E-AT (Croce and Hein, 2021).
-"""
+from __future__ import annotations
 
-from pipeline.attacks.apgd import Visit, apgd
-from pipeline.methods.base import Adversary, Batch, Outcome, train_on
-from pipeline.methods.network import Network
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from pipeline.config.radii import Norms
+from pipeline.config.recipe import Cost, Recipe
+from pipeline.config.values import (
+    AttackSteps,
+)
+from pipeline.errors import InputError
+from pipeline.methods.base import Outcome
+
+if TYPE_CHECKING:
+    from pipeline.methods.batch import Adversary, Batch
+    from pipeline.methods.model import TrainingModel
+
+from pipeline.methods.multi_step import MultiStep
 
 
-def apgd_loss(network: Network, batch: Batch, adversary: Adversary) -> Outcome:
-    return train_on(network, batch, apgd_attack(network, batch, adversary).points)
+class APGD(MultiStep):
+    """Cross-entropy on the images that APGD finds. Under ℓ1 it is the paper's APGD-ℓ1."""
+
+    class Settings(MultiStep.Settings):
+        threats: Norms = ["l1"]
+
+    def loss(self, model: TrainingModel, batch: Batch, adversary: Adversary) -> Outcome:
+        return Outcome.of_cross_entropy(model, batch, self.apgd(model, batch, adversary).points)
+
+    def cost(self) -> Cost:
+        steps = self.steps_per_batch()
+        return Cost(steps, passes=2 * steps + 1 + 3)
 
 
-def apgd_attack(network: Network, batch: Batch, adversary: Adversary) -> Visit:
-    """From the clean images: ten steps are too few to recover from a random start under ℓ1."""
-    images = batch.images
-    return apgd(network.probe, images, batch.labels, adversary.threat, images, adversary.steps)
+class SAT(APGD):
+    """SAT (Madaan et al., 2020): APGD under a threat that is drawn at random."""
+
+    class Settings(APGD.Settings):
+        threats: Norms = ["linf", "l2", "l1"]
+        choice: Literal["alternate", "random", "weighted"] = "random"
+        l1_steps: AttackSteps | None = 20
+
+
+class EAT(APGD):
+    """E-AT (Croce and Hein, 2021): a robust model, fine-tuned under ℓ∞ and ℓ1 in turn."""
+
+    recipe_defaults: ClassVar = {"train": {"epochs": 3, "learning_rate": 0.05, "warmup": 0}}
+
+    class Settings(APGD.Settings):
+        threats: Norms = ["linf", "l1"]
+
+    def check(self, recipe: Recipe) -> None:
+        if recipe.model.weights is None:
+            raise InputError("eat fine-tunes a robust model. Name one, as in model.weights=RUN.")

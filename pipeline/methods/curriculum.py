@@ -1,69 +1,66 @@
-"""The curriculum, and the choice of a threat for each slot."""
+"""The curriculum: how large the radii are at each step, and whose turn it is among the threats."""
 
 import math
 import random
 from collections.abc import Mapping
+from dataclasses import replace
 
-import torch
 from torch import Tensor
 
-from pipeline.config.recipe import MethodSettings
-from pipeline.methods.base import Adversary
+from pipeline.methods.base import Method, ramp
+from pipeline.methods.batch import Adversary
 from pipeline.runtime.randomness import Randomness
 from pipeline.threats import make_threat
 
 
 class Curriculum:
-    """`log_weights` is its only state, and changes only when all ranks call `reweigh`."""
+    """A function of the step. Its only state is `log_weights`, which `reweigh` changes."""
 
     def __init__(
-        self, method: MethodSettings, radii: Mapping[str, float], steps: int, seed: int = 0
+        self, method: Method, radii: Mapping[str, float], steps: int, seed: int = 0
     ) -> None:
-        self._method, self._radii, self._steps, self._seed = method, radii, steps, seed
-        self.log_weights = dict.fromkeys(method.threats, 0.0)
+        self._method, self._settings, self._steps, self._seed = method, method.settings, steps, seed
+        # A method that uses no threat is still given one, which may have no radius.
+        self.threats = {
+            name: make_threat(name, radii.get(name, 0)) for name in self._settings.threats
+        }
+        self.log_weights = dict.fromkeys(self.threats, 0.0)
 
-    def radius_share(self, step: int) -> float:
-        return self._ramp(step, self._method.radius_ramp)
+    def radius_fraction(self, step: int) -> float:
+        return ramp(step / self._steps, self._settings.radius_ramp)
 
-    def weight(self, step: int) -> float:
-        return self._method.weight * self._ramp(step, self._method.weight_ramp)
+    def schedule(self, step: int) -> Mapping[str, float]:
+        """The method's own values. In any extra epochs, they stay as at the end of the run."""
+        return self._method.schedule(min(1, step / self._steps))
 
-    def norm(self, step: int, slot: int) -> str:
-        method = self._method
-        turn, slot = step // method.period, 0 if method.switch_together else slot
-        if method.choice == "alternate":
-            return method.threats[(turn + slot) % len(method.threats)]
-        draws = random.Random(Randomness(self._seed).fork("threat", turn, slot).key)
+    def threat_name(self, step: int, micro_batch: int) -> str:
+        settings = self._settings
+        turn, place = step // settings.period, 0 if settings.switch_together else micro_batch
+        if settings.choice == "alternate":
+            return settings.threats[(turn + place) % len(settings.threats)]
+        draws = random.Random(Randomness(self._seed).fork("threat", turn, place).key)
         chances = self.chances()
         return draws.choices(list(chances), list(chances.values()))[0]
 
     def chances(self) -> dict[str, float]:
-        """A norm that `method.threats` repeats starts with as many times the chance."""
-        count = self._method.threats.count
-        weights = {norm: count(norm) * math.exp(log) for norm, log in self.log_weights.items()}
-        return {norm: weight / sum(weights.values()) for norm, weight in weights.items()}
+        """A threat that `method.threats` lists several times starts with that many chances."""
+        count = self._settings.threats.count
+        weights = {name: count(name) * math.exp(log) for name, log in self.log_weights.items()}
+        return {name: weight / sum(weights.values()) for name, weight in weights.items()}
 
     def reweigh(self, losses: Mapping[str, float]) -> None:
-        """Multiplicative weights: each norm's is multiplied by exp(rate · its validation loss)."""
-        if self._method.choice == "weighted" and losses:
-            rate = self._method.choice_rate
-            logs = {norm: log + rate * losses[norm] for norm, log in self.log_weights.items()}
-            self.log_weights = {norm: log - max(logs.values()) for norm, log in logs.items()}
+        """Multiply each threat's weight by exp(rate × its validation loss)."""
+        if self._settings.choice == "weighted" and losses:
+            rate = self._settings.choice_rate
+            logs = {name: log + rate * losses[name] for name, log in self.log_weights.items()}
+            self.log_weights = {name: log - max(logs.values()) for name, log in logs.items()}
 
-    def adversary(self, step: int, slot: int, device: torch.device) -> Adversary:
-        share, weight = _scalar(self.radius_share(step), device), _scalar(self.weight(step), device)
-        # A method that uses no norm may name one that has no radius.
+    def adversary(
+        self, name: str, radius_fraction: Tensor, schedule: Mapping[str, Tensor]
+    ) -> Adversary:
+        """All that changes from step to step is in tensors, so that a captured step follows it."""
         threats = {
-            norm: make_threat(norm, self._radii.get(norm, 0), share) for norm in self.log_weights
+            each: replace(threat, radius_fraction=radius_fraction)
+            for each, threat in self.threats.items()
         }
-        chosen = threats[self.norm(step, slot)]
-        return Adversary(self._method, chosen, list(threats.values()), share, weight)
-
-    def _ramp(self, step: int, length: float) -> float:
-        """From 0 to 1 over the first `length` of the run."""
-        return min(1, step / (length * self._steps)) if length else 1
-
-
-def _scalar(value: float, device: torch.device) -> Tensor:
-    """Filled on the device, as a copy from the host would wait for it."""
-    return torch.full((), value, dtype=torch.float32, device=device)
+        return Adversary(threats[name], list(threats.values()), radius_fraction, schedule)

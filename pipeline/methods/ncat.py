@@ -1,35 +1,93 @@
-"""NCAT (Sriramanan, Gor and Feizi, 2022): the loss of Algorithm 1.
+"""NCAT (Sriramanan, Gor and Feizi, 2022): Algorithm 1 of the paper."""
 
-With one norm and no curriculum it is NuAT (Sriramanan et al., 2021).
-"""
+from __future__ import annotations
 
-from torch import Tensor
-from torch.nn.functional import cross_entropy
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Self
 
-from pipeline.attacks.nuclear import nuclear_objective, single_step
-from pipeline.attacks.nuclear_norm import mean_nuclear_norm
-from pipeline.methods.base import Adversary, Batch, Outcome, accuracy
-from pipeline.methods.network import Network
+from pipeline import attacks
+from pipeline.config.recipe import Cost, Recipe
+from pipeline.config.values import (
+    Count,
+    NonNegative,
+    PixelSizeOrAuto,
+    Proportion,
+    known,
+    multiples_around,
+)
+from pipeline.errors import InputError
+from pipeline.methods.base import Inherited, Method, Outcome, ramp
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from pipeline.methods.batch import Adversary, Batch
+    from pipeline.methods.model import TrainingModel
 
 
-def ncat_loss(
-    network: Network, batch: Batch, adversary: Adversary, clean_logits: Tensor | None = None
-) -> Outcome:
-    """Cross-entropy on clean images, plus how far one attack step moves their logits."""
-    weight, group_size = adversary.weight, adversary.settings.group_size
-    clean_logits = network(batch.images) if clean_logits is None else clean_logits
+class NCAT(Method):
+    """One attack step a batch, with a nuclear-norm penalty on how far it moves the logits."""
 
-    noise = adversary.noise(batch)
-    objective = nuclear_objective(batch.labels, clean_logits.detach(), weight, group_size)
-    attacked = single_step(network.probe, batch.images, adversary.threat, objective, noise)
-    attacked_logits = network(attacked)
+    class Settings(Method.Settings):
+        radius_ramp: Proportion = 0.9
+        weight: Inherited[NonNegative] = 4  # λ
+        weight_ramp: Inherited[Proportion] = 1
+        noise: Inherited[PixelSizeOrAuto] = 4 / 255  # α
+        group_size: Inherited[Count] = 64  # images in one nuclear norm
 
-    error = cross_entropy(clean_logits, batch.labels)
-    drift = mean_nuclear_norm(attacked_logits - clean_logits, group_size)
-    terms = {
-        "cross_entropy": error,
-        "nuclear_norm": drift,
-        "accuracy": accuracy(clean_logits, batch.labels),
-        "attacked_accuracy": accuracy(attacked_logits, batch.labels),
-    }
-    return Outcome(error + weight * drift, terms, attacked)
+        def fitted(self, radii: Mapping[str, float]) -> Self:
+            noise = radii["linf"] / 2 if self.noise == "auto" else self.noise
+            return self.model_copy(update={"noise": noise})
+
+    settings: Settings
+
+    def loss(self, model: TrainingModel, batch: Batch, adversary: Adversary) -> Outcome:
+        return self.loss_from(model(batch.images), model, batch, adversary)
+
+    def loss_from(
+        self, clean_logits: Tensor, model: TrainingModel, batch: Batch, adversary: Adversary
+    ) -> Outcome:
+        """Cross-entropy on the clean images, plus how far one attack step moves their logits."""
+        weight, group_size = adversary.schedule["lambda"], self.settings.group_size
+
+        signs = batch.randomness.fork("noise").signs_like(batch.images)
+        noise = adversary.radius_fraction * known(self.settings.noise) * signs
+        objective = attacks.nuclear_objective(
+            batch.labels, clean_logits.detach(), weight, group_size
+        )
+        attacked = model.attack(
+            attacks.single_step, batch.images, adversary.threat, objective, noise
+        )
+        attacked_logits = model(attacked)
+
+        error = batch.cross_entropy(clean_logits)
+        drift = attacks.mean_nuclear_norm(attacked_logits - clean_logits, group_size)
+        terms = {
+            "cross_entropy": error,
+            "nuclear_norm": drift,
+            "accuracy": batch.accuracy(clean_logits),
+            "attacked_accuracy": batch.accuracy(attacked_logits),
+        }
+        return Outcome(error + weight * drift, attacked, terms)
+
+    def schedule(self, progress: float) -> Mapping[str, float]:
+        return {"lambda": self.settings.weight * ramp(progress, self.settings.weight_ramp)}
+
+    def cost(self) -> Cost:
+        return Cost(attack_steps=1, passes=8, training_passes=6)
+
+    def check(self, recipe: Recipe) -> None:
+        size, group = recipe.train.micro_batch_size, self.settings.group_size
+        if size > group and size % group:
+            raise InputError(
+                f"a micro-batch of {size} images (train.micro_batch) is not a whole number of "
+                f"groups of method.group_size={group}. Use {multiples_around(size, group)}."
+            )
+
+    def remarks(self, recipe: Recipe) -> list[str]:
+        size, group = recipe.train.micro_batch_size, self.settings.group_size
+        small = (
+            f"Micro-batches of {size} images are smaller than method.group_size={group}, so each "
+            "is one group. That makes λ stronger."
+        )
+        return [small] if size < group else []

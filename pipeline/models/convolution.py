@@ -34,6 +34,17 @@ class Convolution(nn.Conv2d):
         return super().forward(features)
 
 
+def cast_weights(model: nn.Module, dtype: torch.dtype) -> dict[str, Tensor]:
+    """The model's parameters, detached, with those that autocast would cast already in `dtype`."""
+    weights = {name: value.detach() for name, value in model.named_parameters()}
+    for name, layer in model.named_modules():
+        # Other subclasses may do more with a weight than autocast would cast.
+        key, is_cast = f"{name}.weight", type(layer) in (nn.Conv2d, Convolution, nn.Linear)
+        if is_cast and dtype != torch.float32 and key in weights:
+            weights[key] = weights[key].to(dtype)
+    return weights
+
+
 def _is_bf16_on_cpu(features: Tensor) -> bool:
     is_cast = torch.is_autocast_enabled("cpu") and features.is_cpu
     return is_cast and torch.get_autocast_dtype("cpu") == torch.bfloat16

@@ -1,59 +1,147 @@
 """From a recipe's name or file, and overrides, to a checked recipe."""
 
 import functools
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from pipeline.config.catalog import METHODS
+from pydantic import create_model
+
+from pipeline.config.components import anchored_reference
 from pipeline.config.documents import (
     check,
     documents_in,
     find_document,
     flatten,
+    map_text,
     merge,
     parse_override,
     read_document,
 )
+from pipeline.config.model import network_defaults
 from pipeline.config.names import anchored
 from pipeline.config.radii import plain_norm
-from pipeline.config.recipe import PATH_KEYS, Recipe
+from pipeline.config.recipe import MethodSection, Recipe
 from pipeline.errors import InputError
+from pipeline.methods import METHODS
+from pipeline.methods.base import INHERITED, PATH, Method
+from pipeline.methods.settings import marked_keys, settings_with_effect, without_effect
+from pipeline.recipes.checks import OPTIMIZER_DEFAULTS, check_components, training_cost
+
+log = logging.getLogger(__name__)
 
 # A recipe that extends nothing takes what it leaves out from this one.
 DEFAULT_RECIPE = "cifar10-ncat"
+_SHIPPED = Path(__file__).resolve().with_name("shipped")
+# Version 0.1.0 saved every method's settings in each recipe. No one types all of these together.
+_SAVED_BY_FIRST_VERSION = {"weight", "group_size", "random_start", "l1_steps", "distance", "bound"}
 
-Layer = tuple[Path | str, dict[str, Any]]
+
+class Layer(NamedTuple):
+    """One file, the overrides, or a component's defaults."""
+
+    source: Path | str
+    settings: dict[str, Any]
+
+    @property
+    def is_shipped(self) -> bool:
+        return isinstance(self.source, Path) and self.source.parent == _SHIPPED
 
 
 def shipped_recipes() -> dict[str, Path]:
-    return documents_in(Path(__file__).with_name("shipped"))
+    return documents_in(_SHIPPED)
 
 
 def load_recipe(name: str | Path, overrides: Iterable[str] = ()) -> Recipe:
-    document: dict[str, Any] = {}
-    for _, layer in recipe_layers(name, overrides):
-        document = merge(document, layer)
-    return check(Recipe, document, f"Recipe {name}")
+    """The recipe, checked against every component that it names. A user's own files are run."""
+    layers = recipe_layers(name, overrides)
+    document = functools.reduce(merge, (layer.settings for layer in layers))
+    kind = METHODS.find(_last_change(layers, "method.name")[0])
+    section = create_model("MethodSettings", __base__=kind.Settings, name=(str, ...))
+    typed = create_model("Recipe", __base__=Recipe, method=(section, ...))
+    checked = check(typed, document, f"Recipe {name}")
+    method = kind(kind.Settings.model_validate(checked.method.model_dump(exclude={"name"})))
+    plain = MethodSection(
+        name=METHODS.spelled(checked.method.name),
+        cost=training_cost(method, checked.train),
+        **method.settings.model_dump(mode="json", include=set(kind.setting_names())),
+    )
+    try:
+        return check_components(Recipe.model_construct(**vars(checked) | {"method": plain}), method)
+    except ValueError as error:
+        raise InputError(f"Recipe {name}: {error}") from None
 
 
-def recipe_layers(name: str | Path, overrides: Iterable[str]) -> Iterator[Layer]:
-    """All that makes up a recipe, the base first, each with its file or else a word for its source.
+def recipe_layers(name: str | Path, overrides: Iterable[str]) -> list[Layer]:
+    """All that makes up a recipe, the base first.
 
-    A change of method brings that method's defaults, under the settings that come with the change.
+    A change of method, network or optimiser brings that one's defaults. They replace the values
+    from before the change, and give way to those that come with it or after it.
     """
     typed = functools.reduce(merge, map(parse_override, overrides), dict[str, Any]())
-    layers: list[Layer] = [*_files(name), ("override", _with_anchored_paths(typed, Path()))]
-    method = None
-    for source, layer in layers:
-        chosen = str(flatten(layer).get("method.name", method)).lower()
-        if method not in (None, chosen) and chosen in METHODS:
-            yield f"default of {chosen}", METHODS[chosen].defaults
-        method = chosen
-        yield source, layer
+    layers = [*_files(name), Layer("override", _with_anchored_paths(typed, Path()))]
+    method, changed_at = _last_change(layers, "method.name")
+    kind = METHODS.find(method)
+    layers = [
+        _for_method(layer, method, kind, is_earlier=place < changed_at)
+        for place, layer in enumerate(layers)
+    ]
+    if changed_at:
+        layers.insert(changed_at, Layer(f"default of {method}", _defaults_of(kind)))
+    network, changed_at = _last_change(layers, "model.name")
+    if defaults := network_defaults(network):
+        layers.insert(changed_at, Layer("default of your own network", defaults))
+    optimizer, changed_at = _last_change(layers, "train.optimizer")
+    defaults = OPTIMIZER_DEFAULTS.get(optimizer.lower())
+    earlier = _last_change(layers[: changed_at or 1], "train.optimizer")[0]
+    if defaults and defaults != OPTIMIZER_DEFAULTS.get(earlier.lower()):
+        layers.insert(changed_at, Layer(f"default of {optimizer}", {"train": defaults}))
+    return layers
 
 
-def _files(name: str | Path) -> list[tuple[Path, dict[str, Any]]]:
+def _last_change(layers: list[Layer], key: str) -> tuple[str, int]:
+    """The component that `key` names in the end, and the place of the layer that changed to it."""
+    name, changed_at = "", 0
+    for place, layer in enumerate(layers):
+        given = flatten(layer.settings).get(key)
+        if isinstance(given, str) and given.lower() != name.lower():
+            name, changed_at = given, place
+    return name, changed_at
+
+
+def _defaults_of(kind: type[Method]) -> dict[str, Any]:
+    fields, inherited = kind.Settings.model_fields, marked_keys(kind, INHERITED)
+    own = {
+        key: fields[key].get_default(call_default_factory=True)
+        for key in kind.setting_names()
+        if key not in inherited and not fields[key].is_required()
+    }
+    return merge({"method": own}, kind.recipe_defaults)
+
+
+def _for_method(layer: Layer, method: str, kind: type[Method], is_earlier: bool) -> Layer:
+    """The layer with only the method settings that the chosen method takes from it."""
+    given = layer.settings.get("method")
+    if not isinstance(given, dict):
+        return layer
+    if is_earlier:
+        kept = {"name", *marked_keys(kind, INHERITED)} & {"name", *kind.setting_names()}
+        given = {key: value for key, value in given.items() if key in kept}
+    elif layer.is_shipped or given.keys() >= _SAVED_BY_FIRST_VERSION:
+        idle = without_effect(method, given)
+        if idle and not layer.is_shipped:
+            log.warning(f"{layer.source} sets method.{idle[0]}, which has no effect on {method}.")
+        given = {key: value for key, value in given.items() if key not in idle}
+    given = settings_with_effect(method, given)
+    folder = layer.source.parent if isinstance(layer.source, Path) else Path()
+    for key in marked_keys(kind, PATH):
+        if isinstance(given.get(key), str):
+            given[key] = anchored(given[key], folder)
+    return layer._replace(settings=layer.settings | {"method": given})
+
+
+def _files(name: str | Path) -> list[Layer]:
     """The recipe's file and those that it extends, each with its settings, the base first."""
     layers: dict[Path, dict[str, Any]] = {}
     path, base = _find(str(name), Path()), _find(DEFAULT_RECIPE, Path())
@@ -64,7 +152,7 @@ def _files(name: str | Path) -> list[tuple[Path, dict[str, Any]]]:
         layers[path] = _with_anchored_paths(read_document(path), path.parent)
         _check_each_norm_once(layers[path].get("threats"), path)
         path = _find(str(layers[path].pop("extends", None) or DEFAULT_RECIPE), path.parent)
-    return list(reversed(layers.items()))
+    return [Layer(*each) for each in reversed(layers.items())]
 
 
 def _check_each_norm_once(threats: object, path: Path) -> None:
@@ -76,12 +164,20 @@ def _check_each_norm_once(threats: object, path: Path) -> None:
 
 def _with_anchored_paths(layer: dict[str, Any], folder: Path) -> dict[str, Any]:
     """A path in a file is from that file, and one in an override from the working folder."""
-    flat = flatten(layer)
-    for section, name in PATH_KEYS:
-        value = flat.get(f"{section}.{name}")
-        if isinstance(value, str) and (name != "name" or ".py:" in value):
-            layer = merge(layer, {section: {name: anchored(value, folder)}})
+    layer = map_text(layer, lambda text: _anchored_references(text, folder))
+    for section, key in (("model", "name"), ("model", "weights"), ("data", "extra")):
+        value = flatten(layer).get(f"{section}.{key}")
+        if isinstance(value, str) and (key != "name" or value.startswith("hf:")):
+            layer = merge(layer, {section: {key: anchored(value, folder)}})
     return layer
+
+
+def _anchored_references(text: str, folder: Path) -> str:
+    """Also in a list that is written with commas, unless a comma is part of a file's name."""
+    if ".py:" not in text:
+        return text
+    parts = [text] if (folder / text.rpartition(":")[0]).is_file() else text.split(",")
+    return ",".join(anchored_reference(part, folder) for part in parts)
 
 
 def _find(name: str, folder: Path) -> Path:

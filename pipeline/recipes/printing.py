@@ -24,12 +24,11 @@ def recipe_in_full(name: str, overrides: Sequence[str]) -> str:
     """Every key, as YAML that loads to the same recipe."""
     settings = load_recipe(name, overrides).in_full()
     notes: dict[str, str] = {}
-    shipped = [path.resolve() for path in shipped_recipes().values()]
-    for source, layer in recipe_layers(name, overrides):
-        if source in shipped:
-            notes |= _comments(Path(source))
+    for layer in recipe_layers(name, overrides):
+        if layer.is_shipped:
+            notes |= _comments(Path(layer.source))
         else:
-            notes |= dict.fromkeys(flatten(layer), Path(source).name)
+            notes |= dict.fromkeys(flatten(layer.settings), Path(layer.source).name)
     return "".join(_lines(settings, notes, ""))
 
 
@@ -45,12 +44,14 @@ def _comments(path: Path) -> dict[str, str]:
 
 def _lines(settings: dict[str, Any], notes: dict[str, str], section: str) -> Iterator[str]:
     for key, value in settings.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not section:
             yield f"{key}:\n"
             yield from _lines(value, notes, f"{key}.")
             continue
-        text = yaml.safe_dump([value], default_flow_style=True, width=10_000).strip()[1:-1]
+        text = yaml.safe_dump({key: value}, default_flow_style=True, width=10_000).strip()[1:-1]
         if isinstance(value, float) and parse_number(format_radius(value)) == value:
-            text = format_radius(value)
-        line = f"{'  ' if section else ''}{key}: {text}"
-        yield f"{line:<33} # {' '.join(notes.get(section + key, 'override').split())}\n"
+            text = f"{text.rpartition(': ')[0]}: {format_radius(value)}"
+        # A mapping's entries may come from several layers. The last of them is named.
+        note = [note for place, note in notes.items() if f"{place}.".startswith(f"{section}{key}.")]
+        line = f"{'  ' if section else ''}{text}"
+        yield f"{line:<33} # {' '.join((note or ['ours: the default'])[-1].split())}\n"

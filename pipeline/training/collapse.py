@@ -1,12 +1,12 @@
 """The guard against catastrophic overfitting: a model that learns to beat one step, and no more."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from pipeline.attacks.apgd import apgd
+from pipeline.attacks.apgd import apgd_attack
 from pipeline.attacks.ascent import ascend
 from pipeline.attacks.gradient import losses_for
 from pipeline.evaluation.metered import evaluating
@@ -25,32 +25,36 @@ class Reading(NamedTuple):
 
 
 def take_readings(
-    model: nn.Module, images: Tensor, labels: Tensor, threats: Sequence[Threat]
+    model: nn.Module, images: Tensor, labels: Tensor, threats: Mapping[str, Threat]
 ) -> dict[str, Reading]:
-    """Of the raw weights, which collapse some time before their average does."""
+    """Attack the raw weights, which collapse some time before their average does."""
     readings = {}
     with evaluating(model, images.device) as metered:
-        for threat in threats:
+        for name, threat in threats.items():
             stepped = ascend(metered, images, images, threat, losses_for(labels), steps=1)
             right = metered(stepped).argmax(1) == labels
-            worst = apgd(metered, images, labels, threat, images, STEPS)
+            worst = apgd_attack(metered, images, threat, losses_for(labels), labels, STEPS)
             figures = (right, right & ~worst.wrong, worst.loss)
-            readings[threat.norm] = Reading(*(float(each.double().mean()) for each in figures))
+            readings[name] = Reading(*(float(each.double().mean()) for each in figures))
     return readings
 
 
-def find_collapse(readings: dict[str, Reading], training: float, images: int) -> str | None:
-    """What shows a collapse, if anything does. `training` is the accuracy on attacked batches.
+def find_collapse(readings: dict[str, Reading], training: float | None, images: int) -> str | None:
+    """Describe the signs of a collapse, if any. `training` is the accuracy on attacked batches.
 
     One step on the validation images must hold too, or a model that had only memorised a small
     training set would count. The gap must also be more than so few images give by chance.
     """
     for norm, reading in readings.items():
-        held, left = min(training, reading.one_step), reading.multi_step
+        held, left = min(1 if training is None else training, reading.one_step), reading.multi_step
         if left < held / 3 and held - left > 0.1 + 1 / math.sqrt(images):
+            trained = (
+                ""
+                if training is None
+                else f" and {training:.0%} of training images withstand the training attack"
+            )
             return (
                 f"under {norm}, {left:.0%} of validation images withstand {STEPS} attack steps, "
-                f"while {reading.one_step:.0%} withstand one and {training:.0%} of training "
-                "images withstand the training attack"
+                f"while {reading.one_step:.0%} withstand one{trained}"
             )
     return None

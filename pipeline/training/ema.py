@@ -18,19 +18,21 @@ class EMA:
         self._decay = math.exp(-1 / horizon) if horizon else 0.0
         self._averages, self._sources = _floats(self.model), _floats(model)
 
-    def update(self, step: int, accepted: Tensor | None) -> None:
-        """`accepted` says whether fp16 took the step. Without it the update is one fused call."""
-        # As in Adam, the divisor leaves the initial weights out of the average.
-        rate = (1 - self._decay) / (1 - self._decay ** (step + 1))
-        if accepted is None:
-            torch._foreach_lerp_(self._averages, self._sources, rate)
+    def rate(self, step: int) -> float:
+        """As in Adam, the divisor leaves the initial weights out of the average."""
+        return (1 - self._decay) / (1 - self._decay ** (step + 1))
+
+    def update(self, rate: Tensor) -> None:
+        if rate.is_cpu:
+            torch._foreach_lerp_(self._averages, self._sources, float(rate))
         else:
+            # With its weight in a tensor, `lerp` would take one launch for each of the weights.
             moves = torch._foreach_sub(self._sources, self._averages)
-            torch._foreach_mul_(moves, accepted * rate)
+            torch._foreach_mul_(moves, rate)
             torch._foreach_add_(self._averages, moves)
 
 
 def _floats(model: Classifier) -> list[Tensor]:
-    """Each once, also where layers share it."""
+    """Each tensor once, also where several layers use it."""
     tensors = (*model.parameters(), *model.buffers())
     return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]

@@ -1,40 +1,49 @@
-"""What a run reports: `metrics.jsonl` and TensorBoard."""
+"""What a run reports, to `metrics.jsonl` and to its loggers."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
+from torchvision.utils import make_grid
 
+from pipeline.artifacts.checkpoints import Position
 from pipeline.artifacts.metrics import append_metrics, read_metrics, rewrite_metrics
 from pipeline.artifacts.runs import RunFolder
+from pipeline.config.components import failures_explained
 from pipeline.config.documents import flatten
 from pipeline.config.recipe import Recipe
+from pipeline.errors import InputError
+from pipeline.loggers import LOGGERS, Logger
 from pipeline.training.collapse import Reading
+
+log = logging.getLogger(__name__)
 
 GRID_IMAGES = 8
 
+Figures = Mapping[str, float | None]
+
 
 class Monitor:
-    def __init__(self, run: RunFolder, recipe: Recipe, step: int, validated_step: int) -> None:
-        """Forget what was reported after the checkpoint that the run starts from."""
+    """Starts by forgetting what was reported after the checkpoint that the run resumes from."""
+
+    def __init__(self, run: RunFolder, recipe: Recipe, position: Position) -> None:
         self._metrics = run.metrics
         kept = [
             line
             for line in read_metrics(run.metrics)
-            if line["step"] <= (validated_step if "validation" in line else step)
+            if line["step"] <= (position.validated_step if "validation" in line else position.step)
         ]
         rewrite_metrics(run.metrics, kept)
-        self._board = SummaryWriter(str(run.tensorboard), purge_step=step + 1, flush_secs=30)
-        if step == 0:
-            self._board.add_text("recipe", f"```yaml\n{recipe.to_yaml()}```", 0)
+        self._loggers: dict[str, Logger] = {}
+        for name in recipe.train.loggers:
+            with failures_explained(name):
+                self._loggers[name] = LOGGERS.find(name)(run.path, recipe.in_full(), position.step)
 
-    def training(self, step: int, groups: Mapping[str, Mapping[str, float | None]]) -> None:
-        """One flat line of metrics. The groups are TensorBoard's sections."""
-        line = {name: value for group in groups.values() for name, value in group.items()}
+    def training(self, step: int, sections: Mapping[str, Figures]) -> None:
+        line = {name: value for figures in sections.values() for name, value in figures.items()}
         append_metrics(self._metrics, {"step": step} | line)
-        for section, values in groups.items():
-            self._scalars(section, values, step)
+        self._scalars(step, sections)
 
     def validation(
         self,
@@ -44,31 +53,44 @@ class Monitor:
         readings: Mapping[str, Reading],
         collapse: str | None,
     ) -> None:
-        guard = {norm: reading._asdict() for norm, reading in readings.items()}
+        guard = {name: reading._asdict() for name, reading in readings.items()}
         line = {"step": step, "epoch": epoch, "validation": accuracies, "guard": guard}
         append_metrics(self._metrics, line | ({"collapse": collapse} if collapse else {}))
-        self._scalars("validation", accuracies, step)
-        self._scalars("guard", flatten(guard) | {"collapsed": float(bool(collapse))}, step)
+        verdict = {"collapsed": float(bool(collapse))}
+        self._scalars(step, {"validation": accuracies, "guard": flatten(guard) | verdict})
         if collapse:
-            self._board.add_text("collapse", collapse, step)
+            self._tell(lambda logger: logger.text(step, "collapse", collapse))
 
-    def images(self, step: int, norm: str, clean: Tensor, attacked: Tensor) -> None:
+    def images(self, step: int, label: str, clean: Tensor, attacked: Tensor) -> None:
         """Three rows: clean, attacked, and their difference stretched to the full range."""
         clean, attacked = clean[:GRID_IMAGES].cpu(), attacked[:GRID_IMAGES].cpu()
         change = attacked - clean
         largest = change.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-12)
-        tiles = torch.stack([clean, attacked, 0.5 + change / (2 * largest)])
-        tiles = torch.nn.functional.pad(tiles, (1, 1, 1, 1), value=1)
-        grid = tiles.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
-        self._board.add_image(f"clean_attacked_difference/{norm}", grid, step)
+        tiles = torch.cat([clean, attacked, 0.5 + change / (2 * largest)])
+        grid = make_grid(tiles, nrow=len(clean), pad_value=1)
+        self._tell(lambda logger: logger.image(step, f"clean_attacked_difference/{label}", grid))
 
     def flush(self) -> None:
-        self._board.flush()
+        self._tell(lambda logger: logger.flush())
 
     def close(self) -> None:
-        self._board.close()
+        self._tell(lambda logger: logger.close())
 
-    def _scalars(self, section: str, values: Mapping[str, float | None], step: int) -> None:
-        for name, value in values.items():
-            if value is not None:
-                self._board.add_scalar(f"{section}/{name}", value, step)
+    def _scalars(self, step: int, sections: Mapping[str, Figures]) -> None:
+        values = {
+            f"{section}/{name}": value
+            for section, figures in sections.items()
+            for name, value in figures.items()
+            if value is not None
+        }
+        self._tell(lambda logger: logger.scalars(step, values))
+
+    def _tell(self, call: Callable[[Logger], None]) -> None:
+        """A logger that fails, as one on a network may, is dropped. The run goes on."""
+        for name, logger in list(self._loggers.items()):
+            try:
+                with failures_explained(name):
+                    call(logger)
+            except InputError as error:
+                log.warning("The logger %s The run goes on without it.", error)
+                del self._loggers[name]

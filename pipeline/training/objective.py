@@ -1,73 +1,93 @@
-"""One slot's whole loss as a module, which is what DDP wraps and what is compiled."""
+"""One micro-batch's loss and gradients: the method, in mixed precision, with AWP if asked."""
 
-from pkgutil import resolve_name
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from pipeline.config.catalog import METHODS
-from pipeline.config.recipe import Recipe
-from pipeline.methods.base import Adversary, Batch, Method
-from pipeline.methods.network import Network, run_pass
-from pipeline.models.classifier import Classifier
-from pipeline.models.features import open_lpips_network
-from pipeline.runtime.precision import DTYPES
+from pipeline.methods.base import Method, Outcome
+from pipeline.methods.batch import Adversary, Batch
+from pipeline.methods.batch_norm import RunningStatistics
+from pipeline.methods.model import TrainingModel, run_pass
 from pipeline.runtime.randomness import make_traceable
-from pipeline.training.statistics import RunningStatistics
+from pipeline.training.awp import perturbed_weights
 
-# A longer attack would be unrolled into one huge graph, so only its passes are compiled.
-_MOST_STEPS_IN_ONE_GRAPH = 3
+# A longer attack would be unrolled into one huge program, so only its passes are compiled.
+_MOST_STEPS_COMPILED_WHOLE = 3
 
 
 class Measured(NamedTuple):
+    """What one micro-batch gives the step, besides its gradients."""
+
     loss: Tensor
-    terms: dict[str, Tensor]
+    terms: Mapping[str, Tensor]
     statistics: Tensor
     attacked: Tensor
 
 
-class Objective(nn.Module):
-    """DDP allows only one forward pass for each backward pass, so all of a method's are in here."""
+class Objective:
+    """Runs the method on a micro-batch, eagerly or as Inductor has fused it."""
 
     def __init__(
         self,
-        model: Classifier,
-        recipe: Recipe,
+        module: nn.Module,
+        method: Method,
         statistics: RunningStatistics,
-        precision: str,
-        mode: str,
+        dtype: torch.dtype,
+        awp: float,
     ) -> None:
-        super().__init__()
-        method = recipe.method
-        self.model, self._statistics, self._dtype = model, statistics, DTYPES[precision]
-        self._yardstick = open_lpips_network(method.distance) if method.name == "pat" else None
-        self._method: Method = resolve_name(METHODS[method.name].loss)
+        self._module, self._method, self._statistics = module, method, statistics
+        self._dtype, self._awp = dtype, awp
+        self._measure: Callable[..., Measured] = self._eagerly
+        self._run = run_pass
+
+    def set_fused(self, is_fused: bool) -> None:
         self._measure, self._run = self._eagerly, run_pass
-        if mode != "false" and method.cost.attack_steps <= _MOST_STEPS_IN_ONE_GRAPH:
+        if is_fused:
             make_traceable()
-            style = "reduce-overhead" if mode == "graphs" else None
-            self._measure = torch.compile(self._eagerly, dynamic=False, mode=style)
-        elif mode != "false":
-            self._run = torch.compile(run_pass, dynamic=False)
+            # With this option, dropout draws the same numbers as it does eagerly.
+            compiled = torch.compile(dynamic=False, options={"fallback_random": True})
+            cost = self._method.cost()
+            if cost and cost.attack_steps <= _MOST_STEPS_COMPILED_WHOLE and not self._awp:
+                self._measure = compiled(self._eagerly)
+            else:
+                self._run = compiled(run_pass)
 
-    def forward(self, batch: Batch, adversary: Adversary, scale: Tensor | None) -> Measured:
-        return self._measure(batch, adversary, scale)
+    def __call__(
+        self,
+        batch: Batch,
+        adversary: Adversary,
+        parameters: Sequence[Tensor],
+        loss_scale: Tensor | None,
+        weight: float,
+        with_awp: bool,
+    ) -> tuple[Measured, Sequence[Tensor | None]]:
+        """What was measured, and the gradients of `weight` × the scaled loss by the parameters."""
+        measured = self._measure(batch, adversary, loss_scale, with_awp)
+        loss = measured.loss * (weight if loss_scale is None else weight * loss_scale)
+        return measured, torch.autograd.grad(loss, parameters, allow_unused=True)
 
-    def _eagerly(self, batch: Batch, adversary: Adversary, scale: Tensor | None) -> Measured:
-        network = Network(
-            self.model,
+    def _eagerly(
+        self, batch: Batch, adversary: Adversary, loss_scale: Tensor | None, with_awp: bool
+    ) -> Measured:
+        model = TrainingModel(
+            self._module,
             self._dtype,
-            scale=scale,
-            scratch=self._statistics.scratch,
-            yardstick=self._yardstick,
+            loss_scale=loss_scale,
+            running_statistics=self._statistics,
             run=self._run,
         )
-        outcome = self._method(network, batch, adversary)
+        outcome: Outcome = self._method.loss(model, batch, adversary)
         terms = {"loss": outcome.loss, **outcome.terms}
+        if with_awp:
+            scaled = outcome.loss if loss_scale is None else outcome.loss * loss_scale
+            model.repeat_with(perturbed_weights(self._module, scaled, self._awp))
+            outcome = replace(outcome, loss=self._method.loss(model, batch, adversary).loss)
         return Measured(
-            network.flag_overflow(outcome.loss),
-            {name: value.detach() for name, value in terms.items()},
-            self._statistics.mean_of(network.statistics),
-            outcome.attacked,
+            model.flag_overflow(outcome.loss),
+            {name: value.detach().float() for name, value in terms.items()},
+            self._statistics.mean_of(model.batch_statistics),
+            outcome.attacked.detach(),
         )

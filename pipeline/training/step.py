@@ -1,120 +1,213 @@
-"""One optimiser step over this rank's slots, and the state that it changes."""
+"""The training step: one update from this rank's micro-batches, and the state that it changes."""
 
-import warnings
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+import logging
+from collections.abc import Callable, Hashable
+from functools import partial
 
 import torch
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor
 
-from pipeline.artifacts.tensors import prefixed, under
-from pipeline.config.recipe import Recipe
-from pipeline.methods.base import Batch
+from pipeline.data.dataset import Pixels
+from pipeline.data.loading.augment import augment, cutmix
+from pipeline.errors import InputError
+from pipeline.methods import make_method
+from pipeline.methods.base import Method
+from pipeline.methods.batch import Batch
+from pipeline.methods.batch_norm import RunningStatistics
 from pipeline.methods.curriculum import Curriculum
 from pipeline.models.classifier import Classifier
+from pipeline.runtime.graphs import CaptureError, Graphs, first_line
+from pipeline.runtime.precision import DTYPES
 from pipeline.runtime.world import World
+from pipeline.training.accumulator import MetricAccumulator
 from pipeline.training.ema import EMA
+from pipeline.training.forms import EAGER, StepForm
+from pipeline.training.inputs import StepInputs
+from pipeline.training.loader import micro_batch_randomness, own_micro_batches
 from pipeline.training.objective import Measured, Objective
-from pipeline.training.optimizer import Optimizer
-from pipeline.training.statistics import RunningStatistics
-from pipeline.training.tally import Tally
+from pipeline.training.plan import TrainingPlan
+from pipeline.training.schedule import learning_rate_factor
+from pipeline.training.updater import Updater
+
+log = logging.getLogger(__name__)
 
 
 class TrainingStep:
+    """Call it with a step's number and this rank's part of the batch.
+
+    The host only fills `StepInputs`. All else happens on the device, in work that can be captured:
+    one piece for each micro-batch, and one for the update. On one rank, the last micro-batch and
+    the update are one graph. On several, the ranks sum their gradients between the two.
+    """
+
     def __init__(
         self,
         model: Classifier,
-        recipe: Recipe,
-        total_steps: int,
+        plan: TrainingPlan,
         world: World,
         precision: str,
+        micro_batches: range | None = None,
     ) -> None:
-        self._train, self._world = recipe.train, world
-        self.model = model.to(world.device).train()
-        # On a CPU no run repays compiling, and on a GPU it has never been tried.
-        self.compile_mode = "false" if recipe.train.compile == "auto" else recipe.train.compile
-        self.curriculum = Curriculum(recipe.method, recipe.radii, total_steps, recipe.seed)
-        self.ema = EMA(self.model, recipe.train.ema_horizon * total_steps)
-        self.tally = Tally(world.device)
-        self.optimizer = Optimizer(self.model, recipe.train, total_steps)
-        self._statistics = RunningStatistics(self.model, world.device)
-        self._one = torch.ones((), device=world.device)
-        on_gpu = world.device.type == "cuda"
+        recipe, device, steps = plan.recipe, world.device, plan.cycle_ends[0]
+        self._plan, self._train, self._world = plan, recipe.train, world
+        self._micro_batches = micro_batches or own_micro_batches(plan, world)
+        self.model = model.to(device).train()
+        self.ema = EMA(self.model, recipe.train.ema_horizon * steps)
+        self._statistics = RunningStatistics(self.model, device)
+        self.method = make_method(recipe.method)
+        self.method.setup(self.model)
+        self.curriculum = Curriculum(self.method, recipe.radii, steps, recipe.seed)
+        self.metrics = MetricAccumulator(device)
+        trained = [each for each in self.model.parameters() if each.requires_grad]
+        networks = [trained, list(self.method.parameters().values())]
+        self.updater = Updater(networks, recipe.train, DTYPES[precision])
+        self._objective = Objective(
+            self.model, self.method, self._statistics, DTYPES[precision], recipe.train.awp
+        )
+        size, shape = recipe.train.micro_batch_size, model.blueprint.image_shape
+        self._inputs = StepInputs(
+            list(self._scalars(0)), len(self._micro_batches), size, shape, device
+        )
+        self.updater.follow(list(self._inputs_under("rate/").values()))
+        # The last micro-batch's clean and attacked images.
+        self.shown = torch.zeros(2, size, *shape, device=device)
+        # The loss's terms and the BatchNorm statistics, summed over the micro-batches.
+        self._names: list[str] = []
+        self._sums = torch.zeros(0, device=device)
+        on_gpu = device.type == "cuda"
         self._generator = (
-            torch.cuda.default_generators[world.device.index] if on_gpu else torch.default_generator
+            torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
         )
-        self._scaler = torch.amp.GradScaler(world.device.type, enabled=precision == "fp16")
-        self._objective: nn.Module = Objective(
-            self.model, recipe, self._statistics, precision, self.compile_mode
-        ).to(world.device)
-        if world.size > 1:
-            with warnings.catch_warnings():
-                # Its successor, forward_sync_buffers, is not in torch 2.11.
-                warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
-                self._objective = DistributedDataParallel(
-                    self._objective, broadcast_buffers=False, gradient_as_bucket_view=True
-                )
+        self.on_failure: Callable[[str], None] = log.warning
+        self.use(EAGER)
 
-    def step(self, step: int, slots: Mapping[int, Batch]) -> Tensor:
-        """Train on this rank's slots. Returns the last slot's attacked images."""
-        scale, is_scaled = self._scaler.scale(self._one), self._scaler.is_enabled()
-        measurements = []
-        for slot, batch in slots.items():
-            with self._exchange_gradients(slot == max(slots)):
-                measured = self._measure(step, slot, batch, scale if is_scaled else None)
-                values = torch.stack(list(measured.terms.values()))
-                measurements.append(torch.cat([values, measured.statistics]))
-                if slot == max(slots):  # These travel while the backward pass runs.
-                    total = self._world.start_sum(torch.stack(measurements).sum(0))
-                (measured.loss * (scale / len(slots))).backward()
-            if slot == min(slots) != max(slots) and self.compile_mode == "graphs":
-                # The first gradients lie in the graph's own memory, which the next slot reuses.
-                for value in self.model.parameters():
-                    value.grad = None if value.grad is None else value.grad.clone()
-        values, statistics = (total() / self._train.slots).tensor_split([len(values)])
+    def use(self, form: StepForm) -> None:
+        """If the form fails later, `on_failure` is told, and the step goes on in a plainer one."""
+        self.form = form
+        self._objective.set_fused(form.fused)
+        self._graphs = Graphs(self._world.device) if form.captured else None
 
-        self.optimizer.take_step(step, self._scaler)
-        # The scale falls exactly when fp16 overflowed and the optimiser skipped the step.
-        new_scale = self._scaler.scale(self._one)
-        accepted = new_scale >= scale
-        self._statistics.update(statistics, accepted)
-        self.ema.update(step, accepted if is_scaled else None)
-        self.tally.add(step, dict(zip(measured.terms, values, strict=True)), accepted, new_scale)
-        return measured.attacked
+    def __call__(self, step: int, batch: Pixels) -> None:
+        seed, numbers, is_alone = self._plan.recipe.seed, self._micro_batches, self._world.size == 1
+        draws = [micro_batch_randomness(seed, step, number) for number in numbers]
+        self._inputs.write(step, batch, self._scalars(step), draws)
+        with_awp = (
+            bool(self._train.awp) and step >= self._train.awp_start * self._plan.cycle_ends[0]
+        )
+        for number, randomness in zip(numbers, draws, strict=True):
+            self._generator.manual_seed(randomness.fork("layers").key)  # for dropout
+            threat = self.curriculum.threat_name(step, number)
+            variant = (threat, with_awp, is_alone and number == numbers[-1])
+            self._run(variant, partial(self._micro_batch, *variant))
+        if not is_alone:
+            for finish in [
+                self._world.start_sum(self._sums),
+                self._world.start_sum(self.updater.gradients.flat),
+            ]:
+                finish()
+            self._generator.manual_seed(micro_batch_randomness(seed, step, -1).key)
+            self._run("update", self._update)
 
-    def state_dict(self) -> dict[str, Tensor]:
-        scaler = {
-            name: torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
-            for name, value in self._scaler.state_dict().items()
+    def end_epoch(self, epoch: int) -> None:
+        if type(self.method).end_epoch is not Method.end_epoch:
+            with torch.no_grad():
+                self.method.end_epoch(self.model, epoch)
+            if self._graphs:
+                self._graphs.forget()
+
+    def learning_rate(self, step: int) -> float:
+        return self._scalars(step)["rate/0"]
+
+    def _scalars(self, step: int) -> dict[str, float]:
+        factor = learning_rate_factor(self._train, self._plan.cycle_ends, step)
+        return {
+            "radius_fraction": self.curriculum.radius_fraction(step),
+            "ema_rate": self.ema.rate(step),
+            **{
+                f"rate/{place}": peak * factor for place, peak in enumerate(self.updater.peak_rates)
+            },
+            **{f"method/{name}": value for name, value in self.curriculum.schedule(step).items()},
         }
-        return (
-            prefixed("model", self.model.state_dict())
-            | prefixed("ema", self.ema.model.state_dict())
-            | prefixed("momentum", self.optimizer.momenta)
-            | prefixed("scaler", scaler)
-            | prefixed("tally", self.tally.state_dict())
+
+    def _inputs_under(self, prefix: str) -> dict[str, Tensor]:
+        scalars = self._inputs.scalars.items()
+        return {
+            name.removeprefix(prefix): each for name, each in scalars if name.startswith(prefix)
+        }
+
+    def _run(self, variant: Hashable, work: Callable[[], None]) -> None:
+        if self._graphs:
+            try:
+                return self._graphs.run(variant, work)
+            except CaptureError as error:
+                self.updater.abandon_step()
+                self._fall_back(self.form._replace(captured=False), f"Capturing failed ({error})")
+        return work()
+
+    def _fall_back(self, form: StepForm, reason: str) -> None:
+        self.on_failure(f"{reason}, so the step runs {form}.")
+        self.use(form)
+
+    def _micro_batch(self, threat: str, with_awp: bool, then_update: bool) -> None:
+        batch, fraction = self._next_batch(), self._inputs.scalars["radius_fraction"]
+        measure = partial(
+            self._objective,
+            batch,
+            self.curriculum.adversary(threat, fraction, self._inputs_under("method/")),
+            self.updater.gradients.parameters,
+            self.updater.loss_scale(),
+            1 / self._train.micro_batches,
+            with_awp,
+        )
+        try:
+            measured, gradients = measure()
+        except Exception as error:
+            is_capturing = self.form.captured and torch.cuda.is_current_stream_capturing()
+            if not self.form.fused or is_capturing:
+                raise
+            self._fall_back(
+                self.form._replace(fused=False), f"Compiling failed ({first_line(error)})"
+            )
+            measured, gradients = measure()
+        self.updater.gradients.add(gradients)
+        self._add(measured)
+        torch.stack([batch.images, measured.attacked.float()], out=self.shown)
+        if then_update:
+            self._update()
+
+    def _next_batch(self) -> Batch:
+        data, description = self._plan.recipe.data, self._plan.dataset.description
+        pixels, labels, randomness, crops = self._inputs.next_micro_batch()
+        images = augment(
+            pixels, 0 if description.photographs else data.crop_padding, data.flip, crops
+        )
+        if data.cutmix:
+            classes = len(description.classes)
+            images, labels = cutmix(images, labels, classes, data.cutmix, crops.fork("cutmix"))
+        return Batch(images, labels, randomness, self._train.label_smoothing)
+
+    def _add(self, measured: Measured) -> None:
+        terms = measured.terms
+        if not self._names:
+            self._names = list(terms)
+            self._sums = self._sums.new_zeros(len(terms) + len(measured.statistics))
+        if set(terms) != set(self._names) or any(each.dim() for each in terms.values()):
+            raise InputError(
+                f"{self._plan.recipe.method.name} returned the terms {', '.join(terms)}. The loss "
+                "and every term must be one number, under the same names at every step."
+            )
+        self._sums += torch.cat(
+            [torch.stack([terms[name] for name in self._names]), measured.statistics]
         )
 
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self.model.load_state_dict(under("model", state))
-        self.ema.model.load_state_dict(under("ema", state))
-        for name, value in under("momentum", state).items():
-            self.optimizer.momenta[name].copy_(value)
-        if scaler := under("scaler", state):
-            self._scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
-        self.tally.load_state_dict(under("tally", state))
-
-    def _measure(self, step: int, slot: int, batch: Batch, scale: Tensor | None) -> Measured:
-        device, randomness = self._world.device, batch.randomness
-        self._generator.manual_seed(randomness.fork("layers").key)  # for dropout
-        if self.compile_mode == "graphs":
-            torch.compiler.cudagraph_mark_step_begin()
-        batch = replace(batch, randomness=randomness.on_device(device))
-        return self._objective(batch, self.curriculum.adversary(step, slot, device), scale)
-
-    def _exchange_gradients(self, now: bool) -> AbstractContextManager[None]:
-        if now or not isinstance(self._objective, DistributedDataParallel):
-            return nullcontext()
-        return self._objective.no_sync()
+    @torch.no_grad()
+    def _update(self) -> None:
+        terms, statistics = (self._sums / self._train.micro_batches).tensor_split(
+            [len(self._names)]
+        )
+        self._sums.zero_()
+        accepted = self.updater.step(before=partial(self.method.before_update, self.model))
+        self.method.after_update(self.model)
+        self._statistics.update(statistics, accepted)
+        self.ema.update(self._inputs.scalars["ema_rate"] * accepted)
+        self.metrics.add(self._inputs.step, self._names, terms, accepted, self.updater.loss_scale())

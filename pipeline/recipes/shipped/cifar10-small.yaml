@@ -8,7 +8,7 @@ method:
   radius_ramp: 0.5                # ours: a short run needs more of its time at the full radius
 train:
   epochs: 22                      # ours
-  batch_size: 128                 # ours: one slot for each of two ranks
+  batch_size: 128                 # ours: one micro-batch for each of two ranks
   ema_horizon: 0.03               # ours
   validate_every: 6               # ours
   checkpoint_every: 500           # ours

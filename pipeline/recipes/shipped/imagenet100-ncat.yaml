@@ -6,6 +6,8 @@ model:
   name: torchvision:resnet18      # paper
   mean: [0.485, 0.456, 0.406]     # ours: ImageNet's channel means
   std: [0.229, 0.224, 0.225]      # ours: ImageNet's channel deviations
+data:
+  made_for: imagenet100           # paper
 threats:
   linf: 4/255                     # paper
   l2: 1200/255                    # paper
@@ -14,4 +16,4 @@ method:
   noise: 2/255                    # ours: half the ℓ∞ radius, as on CIFAR-10
   bound: 0.25                     # ours: for pat
 train:
-  batch_size: 256                 # ours: four slots
+  batch_size: 256                 # ours: four micro-batches

@@ -1,0 +1,12 @@
+from .apgd import apgd_attack as apgd_attack
+from .gradient import input_gradient as input_gradient
+from .gradient import kl_divergence as kl_divergence
+from .gradient import margin as margin
+from .gradient import worst_of as worst_of
+from .nuclear import nuclear_objective as nuclear_objective
+from .nuclear import single_step as single_step
+from .nuclear_norm import mean_nuclear_norm as mean_nuclear_norm
+from .perceptual import Perception as Perception
+from .perceptual import fast_lagrangian as fast_lagrangian
+from .pgd import msd_attack as msd_attack
+from .pgd import pgd_attack as pgd_attack

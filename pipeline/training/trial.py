@@ -1,0 +1,215 @@
+"""`train.compile=auto`: try the fast forms of the step, and keep the fastest that is right.
+
+Each form runs on a copy of the step that is then thrown away, so the trial leaves no trace. Each
+rank runs its trial alone, so a failure on one cannot leave the others waiting in an exchange.
+"""
+
+import copy
+import gc
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pipeline.data.dataset import Pixels
+from pipeline.runtime.graphs import WARM_UP_RUNS, first_line
+from pipeline.runtime.precision import DTYPES
+from pipeline.runtime.world import World
+from pipeline.training.forms import EAGER, FORMS, StepForm
+from pipeline.training.loader import own_micro_batches
+from pipeline.training.plan import TrainingPlan
+from pipeline.training.state import load_step_state, step_state
+from pipeline.training.step import TrainingStep
+
+# For each threat: the warm-up, the capture, and two replays that are timed.
+_TIMED_ROUNDS = 2
+_ROUNDS = WARM_UP_RUNS + 1 + _TIMED_ROUNDS
+# The trial takes about thirty steps, which a run with fewer left than this would not win back.
+LEAST_STEPS = 200
+# Compiling takes a minute or two, and saves at best about a third of what is left.
+LEAST_SECONDS_TO_FUSE = 300
+# How far a form may be from the eager step: a multiple of the eager step's own scatter, plus a
+# floor. Both are relative to how far the steps move the state.
+_SCATTERS, _FLOOR_CAPTURED, _FLOOR_FUSED = 2.5, 0.005, 0.02
+# With the usual first loss scale, fp16 would skip the trial's steps and leave nothing to compare.
+_LOSS_SCALE = 128.0
+
+
+class Choice(NamedTuple):
+    form: StepForm
+    reason: str
+
+
+class _Result(NamedTuple):
+    seconds: float  # for one step
+    changes: dict[str, Tensor]  # in each part of the state
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Compares forms from the state of `original`, on one batch."""
+
+    original: TrainingStep
+    plan: TrainingPlan
+    batch: Pixels
+    world: World
+    precision: str
+
+    def choose(self, steps_left: int, earlier: dict[str, str]) -> Choice:
+        """The form that `train.compile` asks for. Every rank calls this, and all get the same.
+
+        `earlier` has the result of each trial of this run by its hardware, and gains this one's.
+        """
+        setting, on_gpu = self.plan.recipe.train.compile, self.world.device.type == "cuda"
+        if setting != "auto":
+            captured = FORMS[setting].captured and on_gpu and self.original.method.capturable
+            return Choice(FORMS[setting]._replace(captured=captured), f"train.compile={setting}")
+        if not on_gpu:
+            return Choice(EAGER, "on a CPU no other form is faster")
+        names = self.world.gather(torch.cuda.get_device_name(self.world.device))
+        hardware = f"{len(names)} × {', '.join(sorted(set(names)))}, torch {torch.__version__}"
+        if hardware in earlier:
+            return Choice(FORMS[earlier[hardware]], "this run's trial chose that on this hardware")
+        if steps_left < LEAST_STEPS:
+            return Choice(EAGER, f"{steps_left} steps would not repay a trial of faster forms")
+        choice = self._measure(steps_left)
+        earlier[hardware] = next(name for name, form in FORMS.items() if form == choice.form)
+        return choice
+
+    def _measure(self, steps_left: int) -> Choice:
+        with torch.random.fork_rng([self.world.device]):
+            eager = self._run(EAGER)
+            seconds = {EAGER: max(self.world.gather(eager.seconds))}
+            notes = [f"{1000 * seconds[EAGER]:.1f} ms a step eagerly"]
+            for form in self._candidates(seconds, steps_left):
+                outcomes = self.world.gather(self._try(form, eager))
+                if faults := [each for each in outcomes if isinstance(each, str)]:
+                    notes.append(f"{form} it {faults[0]}")
+                else:
+                    seconds[form] = max(map(float, outcomes))
+                    notes.append(f"{1000 * seconds[form]:.1f} ms {form}")
+        gc.collect()
+        torch.cuda.empty_cache()
+        return Choice(min(seconds, key=seconds.__getitem__), f"a trial gave {'; '.join(notes)}")
+
+    def _candidates(self, seconds: Mapping[StepForm, float], steps_left: int) -> Iterator[StepForm]:
+        """`seconds` gains each form that has passed, before the next is asked for."""
+        captured = StepForm(captured=True)
+        if self.original.method.capturable:
+            yield captured
+        if min(seconds.values()) * steps_left >= LEAST_SECONDS_TO_FUSE:
+            yield StepForm(fused=True, captured=captured in seconds)
+
+    def _try(self, form: StepForm, eager: _Result) -> float | str:
+        """The seconds that a step takes in this form, or what is wrong with it."""
+        try:
+            found = self._run(form)
+            # cuDNN may sum in another order on each run. Fused kernels also round differently.
+            scatter = self._run(EAGER, jitter=form.fused)
+        except Exception as error:
+            return f"failed ({first_line(error.__context__ or error)})"
+        for part, expected in eager.changes.items():
+            floor = _FLOOR_FUSED if form.fused else _FLOOR_CAPTURED
+            limit = _SCATTERS * _distance(scatter.changes[part], expected) + floor
+            if not (distance := _distance(found.changes[part], expected)) <= limit:
+                return f"disagreed with the eager step (by {distance:.2%} in the {part})"
+        return found.seconds
+
+    def _run(self, form: StepForm, jitter: bool = False) -> _Result:
+        """Take steps from all over the run, so that any value that a capture froze shows.
+
+        Each starts from the same weights, as attacks would amplify rounding from step to step.
+        """
+        gc.collect()  # The last copy's graphs hold their memory until they are collected.
+        alone, step = World(device=self.world.device), self._copy(jitter)
+        step.use(form)
+        weights = [each.detach() for each in step.updater.gradients.parameters]
+        first, moved = (
+            [each.clone() for each in weights],
+            [torch.zeros_like(each) for each in weights],
+        )
+        before, seconds = {key: each.clone() for key, each in step_state(step, alone).items()}, []
+        for number in self._step_numbers():
+            torch.cuda.synchronize()
+            started = time.perf_counter()
+            step(number, self.batch)
+            torch.cuda.synchronize()
+            seconds.append(time.perf_counter() - started)
+            torch._foreach_add_(moved, torch._foreach_sub(weights, first))
+            torch._foreach_copy_(weights, first)
+        changes = _changes(before, step_state(step, alone)) | {"weights": _joined(moved)}
+        timed = seconds[-len(seconds) // _ROUNDS * _TIMED_ROUNDS :]
+        return _Result(sum(timed) / len(timed), changes)
+
+    def _copy(self, jitter: bool) -> TrainingStep:
+        alone, numbers = World(device=self.world.device), own_micro_batches(self.plan, self.world)
+        step = TrainingStep(
+            copy.deepcopy(self.original.model), self.plan, alone, self.precision, numbers
+        )
+        load_step_state(step, step_state(self.original, alone), alone)
+        if scaler := step.updater.scaler.state_dict():
+            step.updater.scaler.load_state_dict(
+                scaler | {"scale": min(scaler["scale"], _LOSS_SCALE)}
+            )
+        if jitter:
+            # By the precision's rounding error. Float32 convolutions use TF32, like fp16.
+            error = (
+                max(torch.finfo(each).eps for each in (DTYPES[self.precision], torch.float16)) / 2
+            )
+            for weights in step.model.parameters():
+                weights.detach().mul_(torch.empty_like(weights).uniform_(1 - error, 1 + error))
+        step.on_failure = _raise
+        return step
+
+    def _step_numbers(self) -> Iterator[int]:
+        """Steps that are spread over the run, at which this rank meets each threat in turn."""
+        curriculum, total = self.original.curriculum, self.plan.cycle_ends[0]
+        names = list(curriculum.threats) if self.original.method.threat_names else [None]
+        last = own_micro_batches(self.plan, self.world)[-1]
+        for turn in range(_ROUNDS):
+            start = int(total * (0.2 + 0.7 * turn / _ROUNDS))
+            for name in names:
+                matches = (
+                    each
+                    for each in range(start, total)
+                    if name in (None, curriculum.threat_name(each, last))
+                )
+                yield next(matches, start)
+
+
+def _raise(reason: str) -> None:
+    raise RuntimeError(reason)
+
+
+def _changes(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    parts = {
+        "model": "BatchNorm statistics",
+        "ema": "EMA",
+        "updater": "optimiser's state",
+        "tally": "loss",
+        "method": "method's state",
+    }
+    changes: dict[str, list[Tensor]] = {}
+    for key, value in sorted(after.items()):
+        part = parts.get(key.partition("/")[0])
+        if part and (value.is_floating_point() or key.startswith("method/")):
+            is_new = (
+                key not in before
+                or before[key].shape != value.shape
+                or not value.is_floating_point()
+            )
+            changes.setdefault(part, []).append(value.float() if is_new else value - before[key])
+    return {part: _joined(values) for part, values in changes.items()}
+
+
+def _joined(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([each.detach().flatten().cpu() for each in tensors])
+
+
+def _distance(found: Tensor, expected: Tensor) -> float:
+    if found.shape != expected.shape:
+        return 1
+    return float((found - expected).norm() / expected.norm().clamp(min=1e-20))
