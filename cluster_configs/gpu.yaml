@@ -10,12 +10,12 @@ defaults:                      # for every stage, unless the stage says otherwis
   gpu_request: gres            # --gres=gpu:TYPE:N; or gpus-per-node, for --gpus-per-node=TYPE:N
   cpus_per_rank: 8
   setup: []                    # shell lines run before the job, such as "module load gcc"
-  environment: {}              # such as NCCL_SOCKET_IFNAME: ib0; values are not expanded
+  environment: {}              # such as NCCL_SOCKET_IFNAME: ib0, or GLOO_SOCKET_IFNAME: ib0
   sbatch: {}                   # other options, such as mail-type: FAIL, or exclusive: true
 
 train:
   nodes: 1                     # --nodes overrides this
-  gpus_per_node: 1             # one rank a GPU
+  gpus_per_node: 1             # each GPU gets one rank
   memory: 32G                  # for each node
   time: 4:00:00                # a run that needs longer saves and queues itself again
 

@@ -1,6 +1,7 @@
 """The stages that a command asks for, and which of them are still to do. Nothing is written."""
 
 import hashlib
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,13 +12,12 @@ import torch
 from launchers.check import FINDINGS
 from launchers.cluster import Cluster
 from launchers.records import LaunchFolder, Stage
-from pipeline.artifacts.checkpoints import has_checkpoint, is_finished
+from pipeline.artifacts.checkpoints import has_checkpoint
 from pipeline.artifacts.evaluations import PLAN_FILE, EvaluationFolder
 from pipeline.artifacts.files import LAUNCH_FOLDER, check_folder, write_text
 from pipeline.artifacts.runs import RunFolder
 from pipeline.config.evaluation import Request, default_chunk_size
 from pipeline.config.model import ModelSettings
-from pipeline.config.radii import check_radii_fit
 from pipeline.config.recipe import Recipe
 from pipeline.data.dataset import Dataset
 from pipeline.data.opening import open_dataset
@@ -27,7 +27,10 @@ from pipeline.evaluation.pinning import find_job, start_job
 from pipeline.models.features import open_lpips_network
 from pipeline.models.permissions import remember
 from pipeline.reporting.report import PAGE
-from pipeline.training.start import check_run, first_model, note_growth
+from pipeline.threats import check_radii
+from pipeline.training.plan import plan_training
+
+log = logging.getLogger("pipeline.launch")
 
 
 @dataclass(frozen=True)
@@ -47,18 +50,20 @@ def training_chain(
         if RunFolder(out).exists():
             raise InputError(f"{out} holds one run. Give a sweep another --out.")
         check_folder(out, LAUNCH_FOLDER, "a sweep")
-    check_radii_fit(request.threats or {}, description.image_shape)
+    check_radii(request.threats or {}, description.image_shape)
     images = request.count_images(description.sizes["test"])
     chunks = math.ceil(images / (request.chunk_size or default_chunk_size(description.image_shape)))
     files, checked = {}, list[ModelSettings]()
     for name, recipe in recipes.items():
         run = RunFolder(out / name)
-        fitted = check_run(recipe, dataset, run, cluster.train.ranks).recipe
-        note_growth(recipe, fitted)
+        plan = plan_training(recipe, dataset, cluster.train.ranks, run)
+        fitted = plan.recipe
+        for remark in plan.remarks():
+            log.warning(remark)
         # A run may start from the weights of one before it.
         sources = [stage.name for stage in stages if stage.output == recipe.model.weights]
         if fitted.model not in checked:
-            first_model(fitted, description, not (sources or has_checkpoint(run.checkpoints)))
+            plan.first_model(with_weights=not (sources or has_checkpoint(run.checkpoints)))
             checked.append(fitted.model)
         recipe_file = LaunchFolder.inside(out).path / "recipes" / f"{name or 'recipe'}.yaml"
         files[recipe_file] = recipe.to_yaml()
@@ -67,7 +72,7 @@ def training_chain(
             kind="train",
             title=run.path.name,
             words=[str(recipe_file), f"--data={data}", f"--out={run.path}"],
-            finished=is_finished(run.checkpoints),
+            finished=run.is_finished() and run.record().saved_step >= plan.total_steps,
             needs=sources,
             data=str(data),
             data_fingerprint=description.fingerprint,

@@ -1,4 +1,4 @@
-"""One rank of one stage, as srun or torchrun starts it in the code's snapshot."""
+"""One rank of one stage, as srun or torchrun starts it in the copy of the code."""
 
 import signal
 
@@ -27,7 +27,9 @@ from launchers.records import (
     current_attempt,
     current_task,
 )
+from launchers.snapshot import USER_FOLDER
 from launchers.staging import copy_to_node
+from launchers.user_code import import_from_copies
 from pipeline.cli import app
 from pipeline.errors import LostContact, PipelineError, Stopped
 from pipeline.runtime.logs import log_to_console
@@ -111,6 +113,7 @@ def _export_rank_variables() -> None:
 
 
 def _work(arguments: argparse.Namespace, launch: LaunchFolder, task: str) -> None:
+    import_from_copies(Path.cwd() / USER_FOLDER)
     with suppress(OSError):  # A compute node may not have it, and our own paths are absolute.
         os.chdir(arguments.directory)
     if arguments.kind == "report":
@@ -135,7 +138,7 @@ def _work(arguments: argparse.Namespace, launch: LaunchFolder, task: str) -> Non
 
 
 def _report(out: str, *evaluations: str) -> None:
-    """Report on what is whole, and then fail for what is not."""
+    """Report on the evaluations that are complete, and then fail if any is not."""
     whole, faults = [], []
     for evaluation in evaluations:
         try:

@@ -31,6 +31,8 @@ class RunnerState(Record):
 
 
 class Local:
+    """The scheduler for this machine."""
+
     def __init__(self, launch: LaunchFolder) -> None:
         self._launch, self._state_file = launch, launch.path / "local.json"
 
@@ -77,7 +79,7 @@ class Local:
         tasks = {task: "pending" for stage in submission.stages for task in stage.tasks}
         RunnerState(pid=runner.pid, tasks=tasks).write(self._state_file)
         assert runner.stdin
-        runner.stdin.close()  # Tells it to begin.
+        runner.stdin.close()  # The runner waits for this, so that its state file exists.
 
     def job_states(self, submission: Submission) -> dict[str, JobState]:
         if not self._state_file.exists():

@@ -1,11 +1,8 @@
-"""The `launch` folder: what was submitted, the code that it runs, its logs, and how it ended."""
+"""The `launch` folder: what was submitted, the logs of its jobs, and how each of them ended."""
 
-import hashlib
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +11,6 @@ from pydantic import BaseModel
 from pipeline.artifacts.files import LAUNCH_FOLDER, Record
 from pipeline.errors import InputError
 
-PACKAGES = ("pipeline", "launchers", "cluster_configs")
 LOCAL_TASK_VARIABLE = "NCAT_LOCAL_TASK"
 
 Outcome = Literal["done", "stopped", "failed", "lost contact"]
@@ -27,7 +23,7 @@ class Stage(BaseModel):
     kind: Literal["train", "evaluate", "report", "check"]
     title: str  # the name of its run or evaluation
     words: list[str]  # the job's arguments; for `train` and `evaluate`, those of ncat-pipeline
-    finished: bool = False  # before this submission, so it is not queued
+    finished: bool = False  # it was done before this submission, so it is not queued
     needs: list[str] = []  # stages that must succeed first
     follows: list[str] = []  # stages that must end first, in any way
     shards: int = 0
@@ -55,7 +51,7 @@ class Submission(Record):
 
 
 class Ending(Record):
-    """How one rank of a job ended, in its own words."""
+    """How one rank of a job ended. The rank writes this itself."""
 
     outcome: Outcome
     cause: str
@@ -93,6 +89,8 @@ def current_attempt() -> int:
 
 @dataclass(frozen=True)
 class LaunchFolder:
+    """The paths within the `launch` folder of a run, a sweep or an evaluation."""
+
     path: Path
 
     @classmethod
@@ -101,7 +99,7 @@ class LaunchFolder:
 
     @classmethod
     def find(cls, folder: Path) -> list["LaunchFolder"]:
-        """A run's, a sweep's or an evaluation's launches. A run in a sweep has the sweep's."""
+        """The launches that concern this folder. For a run in a sweep, that includes the sweep."""
         places = [folder, *sorted(folder.glob("evaluations/*"))]
         found = [launch for launch in map(cls.inside, places) if launch.submission_file.exists()]
         sweep = cls.inside(folder.resolve().parent)
@@ -145,28 +143,6 @@ class LaunchFolder:
         return self.logs / f"{task}-rank{rank}.json"
 
     def endings(self, task: str) -> list[Ending]:
-        """Earliest first."""
+        """The records that the task's ranks wrote as they ended, earliest first."""
         paths = self.logs.glob(f"{task}-rank*.json")
         return sorted(map(Ending.read, paths), key=lambda ending: ending.time)
-
-    def code_folder(self) -> Path:
-        """Where the code as it is now goes. Its name follows its contents."""
-        digest = hashlib.sha256()
-        for name, path in _source_files().items():
-            digest.update(str(name).encode() + path.read_bytes())
-        return self.path / f"code-{digest.hexdigest()[:10]}"
-
-    def snapshot_code(self, folder: Path) -> None:
-        for name, path in _source_files().items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, folder / name)
-
-
-def _source_files() -> dict[Path, Path]:
-    roots = [Path(str(files(package))) for package in PACKAGES]
-    return {
-        path.relative_to(root.parent): path
-        for root in roots
-        for path in sorted(root.rglob("*"))
-        if path.is_file() and "__pycache__" not in path.parts
-    }

@@ -23,11 +23,11 @@ class JobState(NamedTuple):
 
 @dataclass(frozen=True)
 class JobContext:
-    """Where a chain's jobs run, and with what."""
+    """What a job's script is made from: the cluster, the copy of the code, and a folder."""
 
     cluster: Cluster
     code: Path
-    directory: Path  # where the user was; an outside model may open files by relative paths
+    directory: Path  # where the user submitted from; their code may open files relative to it
 
     def resources(self, stage: Stage) -> Resources:
         if stage.kind == "check":
@@ -35,7 +35,7 @@ class JobContext:
         return getattr(self.cluster, stage.kind)
 
     def preamble(self, stage: Stage, environment: Mapping[str, str]) -> list[str]:
-        """Shell lines that end in the snapshot, where `python -m` finds its code first."""
+        """A script's first lines. They change to the code's copy, so `python -m` runs that."""
         resources = self.resources(stage)
         variables = {**environment, **resources.environment}
         return [
@@ -59,16 +59,18 @@ class JobContext:
 
 
 class Scheduler(Protocol):
+    """Something that runs the stages of a chain: SLURM, or this machine."""
+
     def script(self, stage: Stage, context: JobContext) -> str: ...
 
     def verify(self, stages: Sequence[Stage], context: JobContext) -> None:
-        """Refuse what could never run, with nothing queued."""
+        """Raise an error for a stage that could never run. Nothing is queued."""
 
     def submit(self, submission: Submission, context: JobContext) -> None:
-        """Queue every unfinished stage or none, give each its `job`, and write the submission."""
+        """Queue every unfinished stage or none, give each its `job`, and record them."""
 
     def job_states(self, submission: Submission) -> dict[str, JobState]:
-        """By task id. Tasks that the scheduler has forgotten are left out."""
+        """Each task's state by its id. Tasks that the scheduler has forgotten are left out."""
 
     def cancel(self, submission: Submission) -> None: ...
 

@@ -12,7 +12,7 @@ log = logging.getLogger("pipeline.job")
 
 
 def copy_to_node(data: Path, place: str, fingerprint: str) -> Path:
-    """The first rank to arrive copies. Other ranks, and later jobs on the node, use its copy."""
+    """Return the node's copy. The first rank to arrive makes it, and later jobs use it too."""
     expanded = os.path.expandvars(place)
     if "$" in expanded:
         raise InputError(f"stage_data_to is {place}, but this node does not set that variable.")
@@ -23,7 +23,7 @@ def copy_to_node(data: Path, place: str, fingerprint: str) -> Path:
         if not copy.exists():
             log.info("Copying the data to %s.", copy)
             shutil.rmtree(partial, ignore_errors=True)
-            # Contents only: a copy of read-only folders could not be moved or cleared away.
+            # Permissions are not copied, as a read-only copy could not be moved or deleted.
             for path in data.rglob("*") if data.is_dir() else [data]:
                 if path.is_file():
                     target = partial / path.relative_to(data.parent)

@@ -1,4 +1,4 @@
-"""Where each stage stands: from the scheduler while it remembers, and from the logs after that."""
+"""The status of each stage, from the scheduler and from the records that the jobs wrote."""
 
 import os
 import re
@@ -21,11 +21,13 @@ _TAIL_BYTES = 64_000
 
 @dataclass(frozen=True)
 class Status:
+    """What `ncat-launch status` shows for a stage, or for one task of it."""
+
     state: str
     detail: str = ""
     alive: bool = False
     task: str = ""
-    rank: int = 0  # whose log says most
+    rank: int = 0  # the rank whose log best explains the state
 
 
 def stage_statuses(launch: LaunchFolder) -> list[tuple[Stage, Status]]:
@@ -82,7 +84,11 @@ def _progress(launch: LaunchFolder, task: str, *, with_time: bool) -> str:
 
 
 def _ending(launch: LaunchFolder, task: str, last_seen: str) -> tuple[str, str, int]:
-    """The state, the cause and the rank to blame. The other ranks only notice that one is gone."""
+    """The state of a task that has ended, its cause, and the rank that failed first.
+
+    SLURM soon forgets a job, and a killed rank writes no record, so SLURM's own messages in the
+    job's log are read too.
+    """
     endings, whole_log = launch.endings(task), tail(launch.job_log(task))
     first = {ending.outcome: ending for ending in reversed(endings)}
     # Only the last attempt counts, unless that one never began.

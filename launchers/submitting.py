@@ -1,4 +1,4 @@
-"""Queueing a chain: all of it, or none."""
+"""Queueing a chain. Either every unfinished stage is queued, or none is."""
 
 import socket
 from pathlib import Path
@@ -7,19 +7,22 @@ from launchers.chain import Chain
 from launchers.cluster import Cluster
 from launchers.records import LaunchFolder, Submission
 from launchers.scheduler import JobContext, live_tasks, scheduler_for
+from launchers.snapshot import Snapshot
 from pipeline.artifacts.locks import locked
 from pipeline.errors import InputError
 
 
 def batch_scripts(chain: Chain, cluster: Cluster) -> list[str]:
     launch = LaunchFolder.inside(chain.out)
-    scheduler, context = scheduler_for(cluster.scheduler, launch), _context(launch, cluster)
+    scheduler = scheduler_for(cluster.scheduler, launch)
+    context = JobContext(cluster, launch.path / Snapshot.take().name, Path.cwd())
     return [scheduler.script(stage, context) for stage in chain.stages if not stage.finished]
 
 
 def submit_chain(chain: Chain, cluster: Cluster) -> Submission:
-    launch = LaunchFolder.inside(chain.out)
-    scheduler, context = scheduler_for(cluster.scheduler, launch), _context(launch, cluster)
+    launch, snapshot = LaunchFolder.inside(chain.out), Snapshot.take()
+    scheduler = scheduler_for(cluster.scheduler, launch)
+    context = JobContext(cluster, launch.path / snapshot.name, Path.cwd())
     submission = Submission(
         scheduler=cluster.scheduler, host=socket.gethostname(), stages=list(chain.stages)
     )
@@ -29,15 +32,13 @@ def submit_chain(chain: Chain, cluster: Cluster) -> Submission:
     scheduler.verify(to_do, context)
     launch.logs.mkdir(parents=True, exist_ok=True)
     with locked(launch.path):
-        _refuse_while_alive(launch)  # Again: another submit may have held the lock until now.
-        launch.snapshot_code(context.code)
+        _refuse_while_alive(
+            launch
+        )  # Check again, as another submit may have held the lock until now.
+        snapshot.write(context.code)
         chain.write_inputs()
         scheduler.submit(submission, context)
     return submission
-
-
-def _context(launch: LaunchFolder, cluster: Cluster) -> JobContext:
-    return JobContext(cluster, launch.code_folder(), Path.cwd())
 
 
 def _refuse_while_alive(launch: LaunchFolder) -> None:

@@ -13,7 +13,7 @@ MAX_RUNS = 256
 
 
 def expand_sweep(recipe: str, overrides: Sequence[str], sweeps: Sequence[str]) -> dict[str, Recipe]:
-    """Every combination of the values, by the name of its folder. With no sweep that name is ''."""
+    """A recipe for each combination of values, by its folder's name. With no sweep, that is ''."""
     axes: dict[str, list[str]] = {}
     for sweep in sweeps:
         key, _, text = (part.strip() for part in sweep.partition("="))

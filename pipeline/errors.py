@@ -2,7 +2,7 @@
 
 
 class PipelineError(Exception):
-    """A failure whose message says all there is to say, so it is shown with no traceback."""
+    """A failure that its message explains in full, so it is shown without a traceback."""
 
     exit_status = 1
 
@@ -20,4 +20,4 @@ class Stopped(PipelineError):
 
 
 class LostContact(PipelineError):
-    """Another rank died, hangs or cannot be reached. The cause is with that rank."""
+    """Another rank died, hangs or cannot be reached. That rank's log has the cause."""

@@ -25,7 +25,7 @@ def reproduce(
         bool, typer.Option("--small", help="A small network, and the fast suite on 2,000 images.")
     ] = False,
     rows: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Default: those in the paper.")
+        str | None, typer.Option(metavar="A,B", help="Rows, methods or FILE.py:Name. Default: all.")
     ] = None,
     equal: Annotated[
         Literal["epochs", "passes"] | None,
@@ -48,10 +48,8 @@ def reproduce(
     request = options.make_request(locals())
 
     from launchers.chain import training_chain
-    from pipeline.config.scaling import fit_to_ranks
     from pipeline.data.opening import open_dataset
-    from pipeline.runtime.world import World
-    from pipeline.training.loader import TrainingLoader
+    from pipeline.training.plan import plan_training
 
     with redirect_stdout(sys.stderr):
         dataset = open_dataset(data)
@@ -64,9 +62,7 @@ def reproduce(
                 update={"images": min(2000, dataset.description.sizes["test"])}
             )
         if equal == "passes" or (equal is None and small and chosen.equal_passes_when_small):
-            steps = TrainingLoader(
-                dataset, fit_to_ranks(base, cluster.train.ranks), World()
-            ).total_steps
-            recipes = at_equal_passes(recipes, steps * base.method.cost.passes)
+            steps = plan_training(base, dataset, cluster.train.ranks).total_steps
+            recipes = at_equal_passes(recipes, base, steps)
         chain = training_chain(recipes, data, out, request, cluster)
     launch(chain, cluster, dry_run)

@@ -59,7 +59,7 @@ def file_digest(path: Path) -> str:
 
 
 def check_folder(folder: Path, marker: str, kind: str) -> None:
-    """Accept a folder that is new, is empty, or has `marker`, the first file that we write."""
+    """Refuse an output folder unless it is new, is empty, or has our first file, `marker`."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file. Give --out a folder.")

@@ -1,4 +1,4 @@
-"""Where messages go."""
+"""Sends log messages to the console, and to a run's log file."""
 
 import io
 import logging
@@ -14,7 +14,7 @@ _root = logging.getLogger("pipeline")
 
 
 class _ConsoleHandler(logging.Handler):
-    """Through rich, which keeps messages above a progress bar."""
+    """Prints through rich, which keeps messages above a progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:

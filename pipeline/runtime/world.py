@@ -54,7 +54,7 @@ class World:
         return self.start_sum(tensor)()
 
     def start_any(self, flag: bool) -> Callable[[], bool]:
-        """Whether any rank raised the flag. It travels between hosts, so no GPU waits for it."""
+        """Begin to ask whether any rank set the flag. This runs on the CPU, so no GPU waits."""
         total = self.start_sum(torch.tensor([int(flag)]))
         return lambda: bool(total())
 

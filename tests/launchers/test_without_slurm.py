@@ -1,7 +1,14 @@
 import csv
+import errno
+import fcntl
 import json
+import os
+import re
+import socket
 import subprocess
+import time
 
+import psutil
 import pytest
 
 from launchers.cluster import load_cluster, shipped_clusters
@@ -9,7 +16,7 @@ from launchers.staging import copy_to_node
 from launchers.sweep import expand_sweep
 from pipeline.artifacts.metrics import read_metrics
 from pipeline.errors import InputError
-from tests.support import TINY, contents, run, wait_for
+from tests.support import TINY, contents, kill_tree, run, wait_for
 
 QUICK = ["--suite=fast", "--images=20", "--chunk-size=10", *TINY]
 
@@ -131,6 +138,30 @@ def test_data_is_copied_to_a_node_once(store, tmp_path, monkeypatch):
     assert (copy_to_node(store, "$DISK/scratch", "abc") / "train.beton").stat().st_ino == written
     with pytest.raises(InputError, match="does not set"):
         copy_to_node(store, "$NO_SUCH_DISK", "abc")
+
+
+def test_a_local_chain_is_seen_to_live_and_die_without_flock(launch, source, tmp_path, monkeypatch):
+    def no_flock(*_):
+        raise OSError(errno.ENOLCK, "no locks available")
+
+    monkeypatch.setattr(fcntl, "flock", no_flock)
+    launch(
+        "submit", "cifar10-small", "--cluster=local", "--data", source, "--out", tmp_path, *QUICK
+    )
+    state_file = tmp_path / "launch/local.json"
+    runner = psutil.Process(json.loads(state_file.read_text())["pid"])
+    try:
+        assert re.search(r"report +3 +pending", launch("status", tmp_path))
+    finally:
+        runner.suspend()
+        kill_tree(runner)
+    runner.wait(60)
+    assert "pending" not in launch("status", tmp_path)
+
+    monkeypatch.setattr(socket, "gethostname", lambda: "another-login-node")
+    assert "pending" in launch("status", tmp_path)
+    os.utime(state_file, (time.time() - 600,) * 2)
+    assert "pending" not in launch("status", tmp_path)
 
 
 def test_a_local_sweep_is_cancelled_continued_and_reported_over_its_seeds(launch, source, tmp_path):
