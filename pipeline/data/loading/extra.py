@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from numpy.lib import format as npy
 
-from pipeline.artifacts.files import cache_folder, locked, remove_partial_files, replacing
+from pipeline.artifacts.files import cache_folder, remove_partial_files, replacing
+from pipeline.artifacts.locks import locked
 from pipeline.data.dataset import Description, Pixels, to_device
 from pipeline.errors import InputError
 from pipeline.runtime.randomness import Randomness

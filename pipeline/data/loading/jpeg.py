@@ -43,10 +43,8 @@ def _decode(file: np.ndarray, rows: np.ndarray, out: np.ndarray) -> int:
 
 
 def decoding_threads() -> int:
-    """This rank's share of the cores. SLURM gives each rank its own; torchrun's share them all."""
-    cores = len(os.sched_getaffinity(0))
-    if cores == os.cpu_count() or "TORCHELASTIC_RUN_ID" in os.environ:
-        cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    """A node's ranks may all run on the same cores, so each takes an equal part of them."""
+    cores = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return min(max(cores, 1), _MOST_THREADS)
 
 

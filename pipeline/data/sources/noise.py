@@ -7,24 +7,35 @@ import torch
 
 from pipeline.data.dataset import Description, Pixels, Split
 from pipeline.data.loading.crops import Crops
+from pipeline.errors import InputError
 
-# By the side of its images: the set, its classes, and about the sizes of its splits.
-_SHAPES: dict[int, tuple[str, int, dict[Split, int]]] = {
-    32: ("CIFAR-10", 10, {"train": 49_000, "validation": 1000, "test": 10_000}),
-    224: ("ImageNet-100", 100, {"train": 126_000, "validation": 2500, "test": 5000}),
+# The channels, the side, the classes, and about the training, validation and test images.
+_SHAPES = {
+    "cifar10": (3, 32, 10, 49_000, 1000, 10_000),
+    "cifar100": (3, 32, 100, 49_000, 1000, 10_000),
+    "svhn": (3, 32, 10, 72_257, 1000, 26_032),
+    "mnist": (1, 28, 10, 59_000, 1000, 10_000),
+    "fashion-mnist": (1, 28, 10, 59_000, 1000, 10_000),
+    "tiny-imagenet": (3, 64, 200, 99_000, 1000, 10_000),
+    "imagenet100": (3, 224, 100, 126_000, 2500, 5000),
 }
 
 
 class Noise:
-    def __init__(self, side: int) -> None:
-        name, classes, sizes = _SHAPES[side]
+    def __init__(self, name: str) -> None:
+        if name not in _SHAPES:
+            raise InputError(
+                f"data.made_for={name}, but the shape of that data set is not known. Name the "
+                f"data with --data, or use one of {', '.join(_SHAPES)}."
+            )
+        channels, side, classes, train, validation, test = _SHAPES[name]
         self.description = Description(
             name=f"noise in the shape of {name}",
             classes=[str(label) for label in range(classes)],
-            image_shape=(3, side, side),
-            sizes=sizes,
+            image_shape=(channels, side, side),
+            sizes={"train": train, "validation": validation, "test": test},
             fingerprint="",
-            photographs=side > 32,
+            photographs=side > 128,
         )
 
     def training_batches(
@@ -34,10 +45,9 @@ class Noise:
         yield from ((pixels, labels) for _ in order)
 
     def held_out(self, split: Split, span: range) -> Pixels:
-        generator, side = torch.Generator().manual_seed(span.start), self.description.image_shape[1]
-        pixels = torch.randint(
-            256, (len(span), side, side, 3), generator=generator, dtype=torch.uint8
-        )
-        return pixels, torch.randint(
-            len(self.description.classes), [len(span)], generator=generator
-        )
+        channels, height, width = self.description.image_shape
+        generator = torch.Generator().manual_seed(span.start)
+        shape = (len(span), height, width, channels)
+        pixels = torch.randint(256, shape, generator=generator, dtype=torch.uint8)
+        labels = torch.randint(len(self.description.classes), [len(span)], generator=generator)
+        return pixels, labels

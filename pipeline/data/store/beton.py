@@ -31,12 +31,14 @@ with _keeping_thread_count():
     from ffcv.fields.ndarray import NDArrayDecoder
     from ffcv.fields.rgb_image import IMAGE_MODES
     from ffcv.libffcv import imdecode, resize_crop
-    from ffcv.loader import Loader
+    from ffcv.loader import Loader, epoch_iterator
     from ffcv.loader.epoch_iterator import EpochIterator
     from ffcv.memory_allocator import MemoryAllocator
     from ffcv.reader import Reader
     from ffcv.writer import DatasetWriter, handle_sample
 
+# We copy batches to the GPU ourselves. FFCV's thread would open a context on GPU 0 from every rank.
+epoch_iterator.IS_CUDA = False
 
 __all__ = ["BetonReader", "Reader", "imdecode", "resize_crop", "write_beton"]
 

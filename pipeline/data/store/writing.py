@@ -18,10 +18,10 @@ from rich.filesize import decimal
 from pipeline.artifacts.files import (
     claim_folder,
     file_digest,
-    locked,
     remove_partial_files,
     replacing,
 )
+from pipeline.artifacts.locks import locked
 from pipeline.data.dataset import Description, MemoryDataset, Split
 from pipeline.data.sources.pictures import Jpeg
 from pipeline.data.store.reading import (
