@@ -8,18 +8,24 @@ import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field, model_validator
 
-from pipeline.artifacts.files import Record, claim_folder, locked, replacing
+from pipeline.artifacts.behaviour import Behaviour
+from pipeline.artifacts.files import Record, claim_folder, replacing
+from pipeline.artifacts.locks import locked
+from pipeline.config.components import short_name
 from pipeline.config.documents import differences
 from pipeline.config.recipe import Recipe
 from pipeline.errors import InputError
 
 PLAN_FILE = "plan.json"
 RESULTS_FILE = "results.json"
+
+# Every warning that the attacks may have failed holds these words, in release 0.1.0 too.
+INFLATED = "THE ROBUST ACCURACY MAY BE FAR TOO HIGH"
 
 Arrays = dict[str, np.ndarray]
 
@@ -28,14 +34,24 @@ class ModelInfo(BaseModel):
     name: str
     source: str
     weights_sha256: str
-    definition_sha256: str | None = None  # of the code that builds an outside model
+    definition_sha256: str | None = None  # of a program's file
+    # For an outside network, the options that it was named with:
+    arguments: dict[str, str] = {}
+    checkpoint: str | None = None
+    normalize: str | None = None
     # For a model trained here:
     weights: str | None = None
     step: int | None = None
     total_steps: int | None = None
+    unfinished: bool = False  # whether the run had further to go when these weights were taken
     recipe: Recipe | None = None
     collapse: str | None = None
     classes: list[str] | None = Field(default=None, exclude=True)
+
+    @model_validator(mode="after")
+    def _last_weights_show_the_stage(self) -> Self:
+        self.unfinished |= self.weights in ("last", "raw") and self.step != self.total_steps
+        return self
 
 
 class DataInfo(BaseModel):
@@ -43,6 +59,7 @@ class DataInfo(BaseModel):
     source: str
     fingerprint: str
     classes: list[str]
+    test_images: int | None = None  # in the whole test set
 
 
 class Base(BaseModel):
@@ -53,42 +70,84 @@ class Base(BaseModel):
     suite: str
 
 
-class Perceptual(BaseModel, frozen=True):
-    """PPGD's settings."""
+class ThreatInfo(BaseModel):
+    """All that a report needs to know of a threat, so that it needs none of the threat's code."""
 
-    network: str  # as users know it
-    source: str
-    weights_sha256: str | None  # None where the model measures with its own features
-    bound: float
-    steps: int
+    source: str  # the name by which it is looked up
+    label: str
+    radius: float
+    in_union: bool
+    attack: str  # the suite that attacks it, which is not the plan's if that does not take it
+    settings: dict[str, Any] = {}
+    code_sha256: str | None = None  # of a user's threat
 
+    @property
+    def detail(self) -> str:
+        return f"by {self.settings['network']}" if "network" in self.settings else ""
+
+    @property
     def identity(self) -> str:
-        return f"bound {self.bound:g} by {(self.weights_sha256 or 'self')[:16]}"
+        """Two figures under a threat of one name can be compared only if this is equal."""
+        text = f"bound {self.radius:g}"
+        if "network" in self.settings:
+            text += f" by {(self.settings.get('weights_sha256') or 'self')[:16]}"
+        return f"{text} with code {self.code_sha256}" if self.code_sha256 else text
+
+
+class ThreatResult(ThreatInfo):
+    accuracy: float
+
+
+def _with_threats(record: Any) -> Any:
+    """Give a plan or results of release 0.1.0 their `threats`, from `radii` and `ppgd`."""
+    if not isinstance(record, dict) or "threats" in record:
+        return record
+    labels = {"linf": "ℓ∞", "l2": "ℓ2", "l1": "ℓ1"}
+    suite = "+".join(filter(None, [(record.get("deepens") or {}).get("suite"), record["suite"]]))
+    threats = {
+        norm: {"source": norm, "label": labels[norm], "radius": radius, "in_union": True}
+        | {"attack": suite, "accuracy": record.get("robust", {}).get(norm)}
+        for norm, radius in record["radii"].items()
+    }
+    if ppgd := dict(record.get("ppgd") or {}):
+        threats["ppgd"] = {"source": "ppgd", "label": "PPGD", "in_union": False, "attack": "ppgd"}
+        threats["ppgd"] |= {"radius": ppgd.pop("bound"), "accuracy": ppgd.pop("accuracy", None)}
+        threats["ppgd"]["settings"] = ppgd
+    return record | {"threats": threats}
 
 
 class Plan(Record):
+    """The settings that all the chunks of an evaluation have in common."""
+
+    newest_format: ClassVar[int] = 2
+
+    format: int = 2
     model: ModelInfo
     data: DataInfo
     images: int
-    radii: dict[str, float]
+    threats: dict[str, ThreatInfo]  # by the name of each one's column
     suite: str
+    suite_sha256: str | None = None  # of a user's suite
     seed: int
     chunk_size: int
     batch_size: int
     curve_images: int
     save_adversarials: bool = False
     deepens: Base | None = None
-    ppgd: Perceptual | None = None
-    first_logits: list[float]  # to notice a model that changed where no hash sees it
+    behaviour: Behaviour | None = None
+    first_logits: list[float] = Field(repr=False)  # all that format 1 knows of the behaviour
+    warnings: list[str] = Field(default_factory=list)  # the doubts that arose before any attack
+
+    _upgrade = model_validator(mode="before")(_with_threats)
 
     @property
     def chunks(self) -> int:
         return math.ceil(self.images / self.chunk_size)
 
     @property
-    def attacks(self) -> list[str]:
-        """The columns of verdicts. Only those in `radii` count for the union."""
-        return [*self.radii, *(["ppgd"] if self.ppgd else [])]
+    def radii(self) -> dict[str, float]:
+        """Those of the threats in the union."""
+        return {name: threat.radius for name, threat in self.threats.items() if threat.in_union}
 
     @property
     def suite_name(self) -> str:
@@ -98,29 +157,54 @@ class Plan(Record):
         return range(self.images)[chunk * self.chunk_size : (chunk + 1) * self.chunk_size]
 
     def identity(self) -> dict[str, Any]:
-        """All that decides the verdicts. Names and paths may change."""
-        settings = self.model_dump(exclude={"model", "data", "deepens", "ppgd", "first_logits"})
-        settings |= {"ppgd": self.ppgd.identity()} if self.ppgd else {}
+        """The settings that decide the verdicts. Names and paths may change."""
+        keys = "images suite seed chunk_size batch_size curve_images save_adversarials"
+        settings = self.model_dump(include=set(keys.split()))
+        settings |= {"suite's code": self.suite_sha256} if self.suite_sha256 else {}
+        for name, threat in self.threats.items():
+            if threat.code_sha256 or not threat.in_union:
+                settings[name] = threat.identity
         return settings | {
+            "radii": self.radii,
             "weights": self.model.weights_sha256[:16],
-            "model definition": (self.model.definition_sha256 or "built in")[:16],
             "data": self.data.fingerprint[:16],
             "deepened evaluation": self.deepens and self.deepens.digest,
         }
 
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()[:16]
+        """What each chunk is stamped with. Take it from the plan that the folder holds."""
+        definition = (self.model.definition_sha256 or "built in")[:16]
+        stamp = self.identity() | {"format": self.format, "model definition": definition}
+        return hashlib.sha256(json.dumps(stamp, sort_keys=True).encode()).hexdigest()[:16]
 
     def same_model(self, other: "Plan") -> bool:
-        hashes = [
-            (plan.model.weights_sha256, plan.model.definition_sha256) for plan in (self, other)
-        ]
+        """Whether the two have the same weights, and give the same logits and gradients."""
+        if self.model.weights_sha256 != other.model.weights_sha256:
+            return False
+        if self.behaviour and other.behaviour:
+            return self.behaviour.matches(other.behaviour)
+        # With no gradients to go by, two factories in one file are taken for two models.
+        factories = {short_name(plan.model.source).partition(".py:")[2] for plan in (self, other)}
         ours, theirs = np.array(self.first_logits), np.array(other.first_logits)
         return (
-            hashes[0] == hashes[1]
+            len(factories) == 1
             and ours.shape == theirs.shape
             and np.abs(ours - theirs).max() <= 1e-3 * np.abs(ours).max()
         )
+
+    def differences(self, given: "Plan") -> list[str]:
+        """Why the given plan cannot continue this one, if it cannot."""
+        changes = differences(self.identity(), given.identity())
+        if not (changes or self.same_model(given)):
+            return ["the model now gives other logits or gradients"]
+        return changes
+
+
+class GradientCheck(Record):
+    """How well the model's gradients predict its outputs. See evaluation/gradients.py."""
+
+    errors: dict[str, float]
+    warnings: list[str]
 
 
 class Passes(BaseModel):
@@ -141,7 +225,11 @@ class ChunkHeader(Record):
 
 @dataclass(frozen=True)
 class Chunk:
-    """Arrays: `label`, `clean`, and for each norm `right/`, `curve/`, `adversarial/`, `sample/`."""
+    """The verdicts on consecutive images.
+
+    The arrays are `label`, `prediction` and `clean`, and for each threat those that begin with
+    `right/`, `curve/`, `adversarial/` and `sample/`.
+    """
 
     header: ChunkHeader
     arrays: Arrays
@@ -153,14 +241,22 @@ class Curve(BaseModel):
     accuracy: dict[str, list[float]]
 
 
-class PerceptualResult(Perceptual, frozen=True):
+class PerceptualResult(BaseModel):
+    network: str
+    source: str
+    weights_sha256: str | None  # None where the model measures with its own features
+    bound: float
+    steps: int
     accuracy: float
+
+    def identity(self) -> str:  # TEMPORARY
+        return f"bound {self.bound:g} by {(self.weights_sha256 or 'self')[:16]}"
 
 
 class Results(Record):
     images: int
     clean: float
-    robust: dict[str, float]
+    robust: dict[str, float]  # under each threat in the union
     union: float
     average: float
     suite: str
@@ -173,7 +269,24 @@ class Results(Record):
     data: DataInfo
     versions: dict[str, str]
     curve: Curve | None
-    ppgd: PerceptualResult | None = None
+    threats: dict[str, ThreatResult]  # those outside the union too
+    gradient_errors: dict[str, float] = Field(default_factory=dict)
+
+    _upgrade = model_validator(mode="before")(_with_threats)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def trusted(self) -> bool:
+        """False if the attacks may have failed for a reason other than robustness."""
+        return not any(INFLATED in warning for warning in self.warnings)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ppgd(self) -> PerceptualResult | None:
+        """That entry of `threats`, as the field that users' scripts have read since 0.1.0."""
+        if not (found := self.threats.get("ppgd")):
+            return None
+        return PerceptualResult(**found.settings, bound=found.radius, accuracy=found.accuracy)
 
 
 @dataclass(frozen=True)
@@ -197,12 +310,17 @@ class EvaluationFolder:
         return self.path / "samples.npz"
 
     @property
+    def gradients_file(self) -> Path:
+        return self.path / "gradients.json"
+
+    @property
     def weights_file(self) -> Path:
         """A copy of the weights of a run that is still training, until the evaluation is done."""
         return self.path / "weights.safetensors"
 
-    def chunk_file(self, index: int) -> Path:
-        return self.chunks / f"{index:05d}.npz"
+    def chunk_file(self, index: int, *, begun: bool = False) -> Path:
+        """With `begun`, the file that holds the chunk's state until it is done."""
+        return self.chunks / f"{index:05d}{'.begun' if begun else ''}.npz"
 
     def plan(self) -> Plan:
         if not (self.path / PLAN_FILE).is_file():
@@ -215,40 +333,50 @@ class EvaluationFolder:
     def check_accepts(self, plan: Plan) -> None:
         if not (self.path / PLAN_FILE).exists():
             return
-        saved = self.plan()
-        changes = differences(saved.identity(), plan.identity())
-        if changes or not saved.same_model(plan):
-            reason = "; ".join(changes) or "the model gives other logits"
+        if changes := self.plan().differences(plan):
             raise InputError(
-                f"{self.path} holds another evaluation: {reason}. "
+                f"{self.path} holds another evaluation: {'; '.join(changes)}. "
                 "Continue it with its own settings, or use another --out."
             )
 
-    def adopt(self, plan: Plan, on_start: Callable[[], None] = lambda: None) -> None:
-        """Start the plan here, or join it."""
+    def adopt(self, plan: Plan, on_start: Callable[[], None] = lambda: None) -> Plan:
+        """Start the plan here, or join it. Returns the plan as the folder holds it."""
         claim_folder(self.path, PLAN_FILE, "an evaluation")
         with locked(self.path, patience=600):
             self.check_accepts(plan)
-            if not (self.path / PLAN_FILE).exists():
+            if (self.path / PLAN_FILE).exists():
+                # The same weights may since have become those of a finished run.
+                saved = self.plan()
+                stage = {"unfinished": plan.model.unfinished, "total_steps": plan.model.total_steps}
+                model = saved.model.model_copy(update=stage)
+                plan = saved.model_copy(update={"model": model, "warnings": plan.warnings})
+                if plan != saved:
+                    plan.write(self.path / PLAN_FILE)
+            else:
                 plan.write(self.path / PLAN_FILE)
                 on_start()
             self.chunks.mkdir(exist_ok=True)
+        return plan
 
     def missing(self, indices: Iterable[int]) -> list[int]:
         present = {path.name for path in self.chunks.glob("*.npz")}
         return [index for index in indices if self.chunk_file(index).name not in present]
 
-    def write_chunk(self, chunk: Chunk) -> None:
+    def write_chunk(self, chunk: Chunk, *, begun: bool = False) -> None:
         header = {"header": np.array(chunk.header.model_dump_json())}
-        write_arrays(self.chunk_file(chunk.header.index), chunk.arrays | header)
+        write_arrays(self.chunk_file(chunk.header.index, begun=begun), chunk.arrays | header)
 
-    def read_chunk(self, plan: Plan, index: int, *, adversarials: bool = False) -> Chunk:
-        path, redo = self.chunk_file(index), "Delete it and run `evaluate` again."
+    def read_chunk(
+        self, plan: Plan, index: int, *, adversarials: bool = False, begun: bool = False
+    ) -> Chunk:
+        path, redo = self.chunk_file(index, begun=begun), "Delete it and run `evaluate` again."
         try:
             with np.load(path) as file:
                 names = [name for name in file if adversarials or "adversarial/" not in name]
                 arrays = {name: file[name] for name in names}
             header = ChunkHeader.parse(arrays.pop("header").item(), path)
+        except InputError:
+            raise
         except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
             raise InputError(f"{path} is damaged. {redo}") from None
         if (header.plan, header.index) != (plan.digest(), index):

@@ -1,4 +1,4 @@
-"""Plain multi-step attacks and random noise, the yardsticks of the masking checks."""
+"""Plain multi-step attacks and random noise, with which the masking checks compare a suite."""
 
 from collections.abc import Callable
 
@@ -23,7 +23,7 @@ def ascend(
     for step in range(steps):
         _, gradient = input_gradient(model, point, objective)
         point = point.lerp(threat.steepest(images, gradient), 2 / (step + 2)).clamp(0, 1)
-    return point
+    return point if threat.convex else threat.project(images, point)
 
 
 def noise_attack(

@@ -1,16 +1,17 @@
 """AutoAttack (Croce and Hein, 2020). This is the only module that imports the library."""
 
+import itertools
 import logging
+import math
 from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pipeline.attacks.gradient import Model, margin
 from pipeline.threats import Threat
-
-_NORMS = {"linf": "Linf", "l2": "L2", "l1": "L1"}
 
 
 def run_autoattack(
@@ -30,7 +31,7 @@ def run_autoattack(
     # Not version="custom", which silently drops the stronger ℓ1 settings.
     library = AutoAttack(
         model,
-        norm=_NORMS[threat.norm],
+        norm=threat.autoattack_name,
         eps=threat.radius,
         seed=seed,
         version="standard",
@@ -38,7 +39,7 @@ def run_autoattack(
     )
     library.attacks_to_run = list(attacks)
     library.square.n_queries = square_queries or library.square.n_queries
-    # Its warnings are per batch and point to a file of its own; evaluation/guards.py has ours.
+    # Its warnings are per batch and point to a file of its own; the evaluation has its own checks.
     library.logger.setLevel(logging.ERROR)
 
     with torch.no_grad():
@@ -49,6 +50,8 @@ def run_autoattack(
     if classes < 4:
         # The targeted DLR loss is this margin over a spread that takes four logits.
         targeted.dlr_loss_targeted = lambda logits, y: margin(logits, y, targeted.y_target)
+    if library.norm != "Linf":
+        _fit_square_attack(library.square, model, *images.shape[2:])
 
     # The library reseeds the global generators, and crashes on channels-last images.
     with torch.random.fork_rng(devices=[images.device] if images.is_cuda else []):
@@ -58,5 +61,25 @@ def run_autoattack(
     return attacked
 
 
-standard_suite = partial(run_autoattack, attacks=("apgd-ce", "apgd-t", "fab-t", "square"))
-apgd_suite = partial(run_autoattack, attacks=("apgd-ce", "apgd-t"))
+def _fit_square_attack(square: Any, model: Model, height: int, width: int) -> None:
+    """Let the library's Square attack run on images of any shape.
+
+    Under ℓ2 and ℓ1 it starts from a grid of tiles, and crashes if the last ones overhang. It then
+    gets the smallest canvas that holds the grid, of which the model sees only the image.
+    """
+
+    def holds_grid(rows: int, columns: int) -> bool:
+        tile, offset = rows // 5, rows % 5 // 2
+        return tile == 1 or (tile > 1 and min(rows % tile, columns % tile) >= offset)
+
+    canvases = itertools.product(range(height, height + 5), range(width, width + 3))
+    rows, columns = min((each for each in canvases if holds_grid(*each)), key=math.prod)
+    if (rows, columns) == (height, width):
+        return
+    perturb, margins = square.perturb, (0, columns - width, 0, rows - height)
+
+    def cropped(canvas: Tensor) -> Tensor:
+        return canvas[..., :height, :width].contiguous()
+
+    square.predict = lambda canvas: model(cropped(canvas))
+    square.perturb = lambda images, labels: cropped(perturb(pad(images, margins), labels))

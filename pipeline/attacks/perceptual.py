@@ -13,12 +13,11 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from pipeline.attacks.gradient import Model, dot, margin, per_image
-from pipeline.config.catalog import PERCEPTUAL_BISECTIONS
 from pipeline.models.features import with_feature_maps
 from pipeline.runtime.randomness import Randomness
 from pipeline.threats.l2 import unit_length
+from pipeline.threats.perceptual import PERCEPTUAL_BISECTIONS, PPGD
 
-PPGD_STEPS = 40
 _CONJUGATE_STEPS = 5
 _FIRST_NOISE = 0.01
 _NUDGE = 0.01  # the ℓ2 length of a finite difference
@@ -30,31 +29,44 @@ class Perception:
 
     model: Model
     classifier: nn.Module
-    yardstick: nn.Module | None
+    lpips_network: nn.Module | None
 
     def maps(self, images: Tensor) -> list[Tensor]:
-        if self.yardstick:
-            return with_feature_maps(self.yardstick, self.yardstick, images)[1]
+        if self.lpips_network:
+            return with_feature_maps(self.lpips_network, self.lpips_network, images)[1]
         return with_feature_maps(self.classifier, self.model, images)[1]
 
     def embed(self, images: Tensor) -> Tensor:
         return _embedding(self.maps(images))
 
     def logits_and_embedding(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        if self.yardstick:
+        if self.lpips_network:
             return self.model(images), self.embed(images)
         logits, maps = with_feature_maps(self.classifier, self.model, images)
         return logits, _embedding(maps)
 
 
+def ppgd_attack(
+    model: Model, images: Tensor, labels: Tensor, threat: PPGD, seed: int, batch_size: int
+) -> Tensor:
+    assert threat.classifier
+    perception, parts = Perception(model, threat.classifier, threat.lpips_network), []
+    for start in range(0, len(images), batch_size):
+        rows, randomness = slice(start, start + batch_size), Randomness(seed).fork(start)
+        parts.append(
+            _ppgd(perception, images[rows], labels[rows], threat.radius, randomness, threat.steps)
+        )
+    return torch.cat(parts)
+
+
 @torch.no_grad()
-def ppgd(
+def _ppgd(
     perception: Perception,
     images: Tensor,
     labels: Tensor,
     bound: float,
     randomness: Randomness,
-    steps: int = PPGD_STEPS,
+    steps: int,
 ) -> Tensor:
     """Steepest ascent of the margin under the perceptual metric, until an image is wrong."""
     origin = perception.embed(images)

@@ -26,6 +26,15 @@ def radii_for(image_shape: Sequence[int]) -> dict[str, float]:
     return {norm: low ** (1 - place) * high**place for norm, (low, high) in _PAPER_RADII.items()}
 
 
+def usual_radii(image_shape: Sequence[int]) -> dict[str, float]:
+    """The radii for a model that has none of its own."""
+    if tuple(image_shape) not in ((3, 32, 32), (3, 224, 224)):
+        raise InputError(
+            "The paper's radii are for 32×32 and 224×224 images. Name threats, such as linf=4/255."
+        )
+    return radii_for(image_shape)
+
+
 log = logging.getLogger(__name__)
 
 

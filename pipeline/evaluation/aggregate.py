@@ -1,4 +1,4 @@
-"""From chunks to results. Nothing here needs torch."""
+"""Merging an evaluation's chunks into its results. This module needs no torch."""
 
 import itertools
 import zipfile
@@ -12,15 +12,18 @@ from pipeline.artifacts.evaluations import (
     Chunk,
     Curve,
     EvaluationFolder,
+    GradientCheck,
     Passes,
-    PerceptualResult,
     Plan,
     Results,
+    ThreatResult,
     write_arrays,
 )
-from pipeline.artifacts.files import locked, remove_partial_files, replacing
+from pipeline.artifacts.files import remove_partial_files, replacing
+from pipeline.artifacts.locks import locked
 from pipeline.config.values import spans
 from pipeline.errors import InputError
+from pipeline.evaluation.doubts import chance_doubts, prediction_doubts, training_doubts
 
 CURVE_MULTIPLES = (0.5, 1.0, 1.5, 2.0)
 
@@ -34,7 +37,10 @@ def aggregate(folder: EvaluationFolder) -> Results:
             "Run `evaluate` again with the same settings; it does only these."
         )
     chunks = [folder.read_chunk(plan, index) for index in range(plan.chunks)]
-    results, verdicts = summarise(plan, chunks)
+    # Release 0.1.0 made no such check. Repeating `evaluate` in its folder makes one.
+    checked = folder.gradients_file.exists()
+    gradients = GradientCheck.read(folder.gradients_file) if checked else None
+    results, verdicts = summarise(plan, chunks, gradients)
     with locked(folder.path, patience=600):
         remove_partial_files(folder.path)
         folder.write_verdicts(verdicts)
@@ -44,62 +50,73 @@ def aggregate(folder: EvaluationFolder) -> Results:
             if name.startswith("sample/")
         }
         write_arrays(folder.samples_file, samples)
-        for norm in plan.attacks if plan.save_adversarials else ():
+        for norm in plan.threats if plan.save_adversarials else ():
             _merge_adversarials(folder, plan, norm, verdicts["index"][~verdicts[norm]])
         results.write(folder.results_file)
         folder.weights_file.unlink(missing_ok=True)
     return results
 
 
-def summarise(plan: Plan, chunks: Sequence[Chunk]) -> tuple[Results, Arrays]:
+def summarise(
+    plan: Plan, chunks: Sequence[Chunk], gradients: GradientCheck | None
+) -> tuple[Results, Arrays]:
     """The results, and the columns of `per_image.csv`."""
 
     def joined(name: str) -> np.ndarray:
         return np.concatenate([chunk.arrays[name] for chunk in chunks])
 
-    right = {norm: joined(f"right/{norm}") for norm in plan.radii}
-    verdicts = {"index": np.arange(plan.images), "label": joined("label"), "clean": joined("clean")}
-    headers, stacked = [chunk.header for chunk in chunks], np.stack(list(right.values()))
-    warnings = sorted({warning for header in headers for warning in header.warnings})
-    model, curve = plan.model, None
-    if model.weights in ("last", "raw") and model.step != model.total_steps:
-        warnings.append(
-            f"These weights are from step {model.step} of {model.total_steps} of training."
-        )
-    if model.collapse:
-        warnings.append(model.collapse)
-    perceptual = None
-    if plan.ppgd:
-        perceptual = PerceptualResult(**dict(plan.ppgd), accuracy=joined("right/ppgd").mean())
-    if plan.curve_images:
-        accuracy = {norm: joined(f"curve/{norm}").mean(0).tolist() for norm in plan.radii}
-        curve = Curve(images=plan.curve_images, multiples=list(CURVE_MULTIPLES), accuracy=accuracy)
+    def is_kept(name: str) -> bool:
+        return all(name in chunk.arrays for chunk in chunks)
+
+    labels, clean = joined("label"), joined("clean")
+    right = {name: joined(f"right/{name}") for name in plan.threats}
+    in_union = np.stack([right[name] for name in plan.radii])
+    headers, classes = [chunk.header for chunk in chunks], plan.data.classes
+    warnings = [
+        *sorted(warning for header in headers for warning in header.warnings),
+        *(gradients.warnings if gradients else []),
+        *plan.warnings,
+        *training_doubts(plan.model),
+        *chance_doubts(clean.mean(), plan.images, len(classes)),
+        *(
+            prediction_doubts(labels, joined("prediction"), classes)
+            if is_kept("prediction")
+            else []
+        ),
+    ]
+    on_curve = [name for name in plan.radii if plan.curve_images and is_kept(f"curve/{name}")]
+    curves = {name: joined(f"curve/{name}").mean(0).tolist() for name in on_curve}
+    curve = Curve(images=plan.curve_images, multiples=list(CURVE_MULTIPLES), accuracy=curves)
     results = Results(
         images=plan.images,
-        clean=verdicts["clean"].mean(),
-        robust={norm: column.mean() for norm, column in right.items()},
-        union=np.all(stacked, axis=0).mean(),
-        average=stacked.mean(),
+        clean=clean.mean(),
+        robust={name: right[name].mean() for name in plan.radii},
+        union=in_union.all(0).mean(),
+        average=in_union.mean(),
         suite=plan.suite_name,
         passes=sum((header.passes for header in headers), Passes()),
-        warnings=warnings,
+        warnings=list(dict.fromkeys(warnings)),
         radii=plan.radii,
         seed=plan.seed,
         chunk_size=plan.chunk_size,
-        model=model,
+        model=plan.model,
         data=plan.data,
         versions={
             name: ", ".join(sorted({header.versions[name] for header in headers}))
             for name in headers[0].versions
         },
-        curve=curve,
-        ppgd=perceptual,
+        curve=curve if curves else None,
+        threats={
+            name: ThreatResult(**dict(threat), accuracy=right[name].mean())
+            for name, threat in plan.threats.items()
+        },
+        gradient_errors=gradients.errors if gradients else {},
     )
-    return results, verdicts | {name: joined(f"right/{name}") for name in plan.attacks}
+    return results, {"index": np.arange(plan.images), "label": labels, "clean": clean} | right
 
 
 def _merge_adversarials(folder: EvaluationFolder, plan: Plan, norm: str, index: np.ndarray) -> None:
-    """An ordinary `.npz`, written a chunk at a time so that memory stays flat."""
+    """Write an ordinary `.npz`, a chunk at a time so that memory stays flat."""
     parts = (
         folder.read_chunk(plan, number, adversarials=True).arrays[f"adversarial/{norm}"]
         for number in range(plan.chunks)

@@ -1,99 +1,175 @@
 """Evaluation from Python."""
 
+import hashlib
+import html
 import itertools
+import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from pydantic import ConfigDict, Field
 from torch import Tensor, nn
+from torch.utils.data import Dataset
 
-from pipeline.artifacts.evaluations import Arrays, DataInfo, Results
-from pipeline.artifacts.tensors import tensor_digest
+from pipeline.artifacts.evaluations import Arrays, Chunk, DataInfo, Results
+from pipeline.attacks.suites import Suite
 from pipeline.config.documents import check
-from pipeline.config.evaluation import Request
+from pipeline.config.radii import usual_radii
 from pipeline.errors import InputError
 from pipeline.evaluation.aggregate import summarise
-from pipeline.evaluation.chunk import score_chunk
-from pipeline.evaluation.guards import PROBE_IMAGES, check_images
+from pipeline.evaluation.batches import Batch, count_of, in_chunks, is_array, read_batches
+from pipeline.evaluation.chunk import ChunkScorer
+from pipeline.evaluation.classes import with_classes
+from pipeline.evaluation.doubts import collected_warnings
+from pipeline.evaluation.gradients import CHECKED_IMAGES, check_gradients
+from pipeline.evaluation.guards import check_model
 from pipeline.evaluation.metered import evaluating
-from pipeline.evaluation.planning import add_ppgd, make_plan
+from pipeline.evaluation.planning import make_plan
+from pipeline.evaluation.request import Request
+from pipeline.models.classifier import with_plain_logits
 from pipeline.models.outside import describe
 from pipeline.runtime.progress import progress
 
 
 class Evaluation(Results):
-    """What `results.json` holds, and the columns of `per_image.csv` as arrays."""
+    """What `results.json` holds, with the columns of `per_image.csv` as arrays."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     per_image: Arrays = Field(exclude=True, repr=False)
+    # By threat, a row for each image: attacked if it was broken, and otherwise as it was given.
+    adversarials: dict[str, Tensor] | None = Field(exclude=True, repr=False)
+
+    def _repr_html_(self) -> str:
+        """The table that a notebook shows."""
+        figures = {"Clean": self.clean, "Union": self.union, "Average": self.average}
+        for threat in self.threats.values():
+            outside = "" if threat.in_union else ", outside the union"
+            figures[f"{threat.label} {threat.radius:.4g}{outside}"] = threat.accuracy
+        caption = f"{self.model.name} on {self.images:,} images, under the {self.suite} suite"
+        headings = "".join(f"<th>{html.escape(name)}</th>" for name in figures)
+        cells = "".join(f"<td>{figure:.1%}</td>" for figure in figures.values())
+        notes = "".join(f"<p><b>Warning.</b> {html.escape(text)}</p>" for text in self.warnings)
+        return (
+            f"<table><caption>{html.escape(caption)}</caption>"
+            f"<thead><tr>{headings}</tr></thead><tbody><tr>{cells}</tr></tbody></table>{notes}"
+        )
 
 
 def evaluate(
     model: nn.Module,
-    images: Tensor | np.ndarray,
-    labels: Tensor | np.ndarray,
-    threats: Mapping[str, float | str] | None = None,
-    suite: str = "standard",
+    images: Tensor | np.ndarray | Dataset | Iterable[Any],
+    labels: Tensor | np.ndarray | None = None,
+    threats: Mapping[Any, float | str] | None = None,
+    suite: str | type[Suite] = "standard",
     *,
     seed: int = 0,
     chunk_size: int | None = None,
     batch_size: int | None = None,
     ppgd: str | None = None,
     ppgd_bound: float | None = None,
+    return_adversarials: bool = False,
 ) -> Evaluation:
     """Clean, per-threat and union accuracy of a model from images in [0, 1] to logits.
 
-    `images` has shape (count, channels, height, width), and goes to the model's device a chunk at
-    a time. `threats` gives a radius for each norm, as in `{"linf": 8 / 255, "l1": 12}`; for 32×32
-    and 224×224 images the default is the paper's three. `ppgd` adds the perceptual attack, and
-    names the network that measures its distance: `alexnet`, `timm:NAME` or `self`. The model is
-    evaluated in evaluation mode and is left as it was.
+    `images` is an array of shape (count, channels, height, width), with its `labels`; or it is a
+    `Dataset` or a `DataLoader` of (image, label). It goes to the model's device a chunk at a time.
+    `threats` gives a radius for each threat, as in `{"linf": 8 / 255, "l1": 12}`; for 32×32 and
+    224×224 images the default is the paper's three. A threat or a suite of your own is named by
+    its class, or as on the command line. `ppgd` adds the perceptual attack, and names the network
+    that measures its distance: `alexnet`, `timm:NAME` or `self`. The model is evaluated in
+    evaluation mode, and is left as it was.
 
     Input that would make the figures meaningless raises `ValueError`.
     """
-    settings: dict[str, object] = {
-        "threats": threats,
-        "suite": suite,
+    if labels is not None and isinstance(images, list | tuple):
+        images = np.stack(images)
+    if not is_array(images) and labels is not None:
+        raise InputError(
+            "A Dataset or a DataLoader has its own labels. Give the arguments after it by name, "
+            "as in threats={...}."
+        )
+    settings = {
+        "threats": threats and {_name_of(threat): radius for threat, radius in threats.items()},
+        "suite": _name_of(suite),
         "seed": seed,
+        "chunk_size": chunk_size,
+        "batch_size": batch_size,
         "curve_images": 0,
+        "ppgd_network": ppgd,
+        "ppgd_bound": ppgd_bound,
+        "save_adversarials": return_adversarials,
     }
-    settings |= {"chunk_size": chunk_size, "batch_size": batch_size}
-    settings |= {"ppgd_network": ppgd, "ppgd_bound": ppgd_bound}
     request = check(Request, settings, "evaluate")
     if not isinstance(model, nn.Module):
         raise InputError(f"The model is a {type(model).__name__}. Wrap it in a torch.nn.Module.")
-    images, labels = torch.as_tensor(images).detach(), torch.as_tensor(labels)
-    check_images(images)
-    if labels.shape != images.shape[:1] or labels.is_floating_point() or labels.min() < 0:
-        raise InputError(f"The labels should be {len(images)} class numbers, one for each image.")
-    device = next(itertools.chain(model.parameters(), model.buffers(), [images])).device
-
-    def on_device(span: range) -> tuple[Tensor, Tensor]:
-        rows = slice(span.start, span.stop)
-        pixels = images[rows].to(
-            device, torch.float32, memory_format=torch.contiguous_format, copy=True
-        )
-        return pixels, labels[rows].to(device, torch.int64, copy=True)
-
-    data = DataInfo(
-        name="given",
-        source="",
-        fingerprint=tensor_digest({"images": images, "labels": labels}),
-        classes=[str(label) for label in range(int(labels.max()) + 1)],
-    )
-    info, probe = describe(model, type(model).__name__, ""), on_device(range(PROBE_IMAGES))[0]
-    plan, chunks = make_plan(request, model, info, data, probe, len(images)), []
-    plan, yardstick = add_ppgd(plan, request, model, probe)
-    with evaluating(model, device) as metered, progress("Chunk", 0, plan.chunks) as update:
-        for index in range(plan.chunks):
-            chunks.append(
-                score_chunk(metered, *on_device(plan.span(index)), plan, index, yardstick)
-            )
-            update(index + 1, "")
-    results, verdicts = summarise(plan, chunks)
-    for warning in results.warnings:
+    classes = getattr(getattr(images, "dataset", images), "classes", None)
+    result = _evaluate(model, read_batches(images, labels), count_of(images), classes, request)
+    for warning in result.warnings:
         warnings.warn(warning, stacklevel=2)
-    return Evaluation(**dict(results), per_image=verdicts)
+    return result
+
+
+def _evaluate(
+    model: nn.Module, batches: Iterator[Batch], count: int | None, classes: Any, request: Request
+) -> Evaluation:
+    info = describe(model, type(model).__name__, "")
+    with collected_warnings() as doubts:
+        batches = in_chunks(batches, CHECKED_IMAGES)
+        if not (first := next(batches, None)):
+            raise InputError("The data has no images.")
+        device = next(itertools.chain(model.parameters(), model.buffers(), first)).device
+        first_images, model = first[0].to(device), with_plain_logits(model)
+        with evaluating(model, device) as metered:
+            outputs = check_model(metered, first_images, classes=2).shape[1]
+        names = list(map(str, classes if isinstance(classes, list | tuple) else range(outputs)))
+        model = with_classes(model, info, names, first_images)
+        defaults = {} if request.names_the_union() else usual_radii(first_images.shape[1:])
+        data = DataInfo(name="given", source="", fingerprint="", classes=names)
+        plan, attacks = make_plan(
+            request, request.threat_radii(defaults), model, info, data, first_images, count or 0
+        )
+    chunks: list[Chunk] = []
+    digest, attacked = hashlib.sha256(), {name: list[Tensor]() for name in plan.threats}
+    total = math.ceil((count or 0) / plan.chunk_size)
+    with (
+        evaluating(model, device) as metered,
+        progress("Chunk", 0, total, visible=total > 0) as update,
+    ):
+        threats = [threat for threat, _ in attacks]
+        gradients = check_gradients(metered, first_images, threats, plan.batch_size)
+        for images, labels in in_chunks(itertools.chain([first], batches), plan.chunk_size):
+            if labels.max() >= len(names):
+                raise InputError(
+                    f"There is a label {labels.max()}, but the model has {outputs} output(s) for "
+                    f"{len(names)} classes. Check that the model and the data belong together."
+                )
+            for image, label in zip(images.cpu(), labels.cpu(), strict=True):
+                digest.update(image.numpy().tobytes() + label.numpy().tobytes())
+            batch = images.to(device), labels.to(device)
+            chunks.append(ChunkScorer(metered, *batch, plan, len(chunks)).score(attacks))
+            for name in attacked if request.save_adversarials else ():
+                attacked[name].append(_take_adversarials(chunks[-1], name, images))
+            update(len(chunks), "")
+    read = {
+        "images": sum(len(chunk.arrays["label"]) for chunk in chunks),
+        "data": data.model_copy(update={"fingerprint": digest.hexdigest()}),
+    }
+    plan = plan.model_copy(update=read | {"warnings": doubts})
+    results, verdicts = summarise(plan, chunks, gradients)
+    adversarials = {name: torch.cat(parts) for name, parts in attacked.items() if parts}
+    return Evaluation(**dict(results), per_image=verdicts, adversarials=adversarials or None)
+
+
+def _take_adversarials(chunk: Chunk, name: str, images: Tensor) -> Tensor:
+    attacked, wrong = images.to("cpu", copy=True), torch.tensor(~chunk.arrays[f"right/{name}"])
+    attacked[wrong] = torch.from_numpy(chunk.arrays.pop(f"adversarial/{name}"))
+    return attacked
+
+
+def _name_of(component: object) -> object:
+    is_class = isinstance(component, type)
+    return f"{component.__module__}:{component.__name__}" if is_class else component  # type: ignore[attr-defined]

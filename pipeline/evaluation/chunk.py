@@ -1,95 +1,137 @@
 """Scoring one chunk of images under every threat."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib.metadata import version
-from pkgutil import resolve_name
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from pipeline.artifacts.evaluations import Arrays, Chunk, ChunkHeader, Plan
+from pipeline.artifacts.evaluations import Chunk, ChunkHeader, Passes, Plan
 from pipeline.attacks.fast import quick_attack
-from pipeline.attacks.perceptual import Perception
-from pipeline.config.evaluation import SUITES
-from pipeline.evaluation import guards
 from pipeline.evaluation.aggregate import CURVE_MULTIPLES
-from pipeline.evaluation.metered import Metered
+from pipeline.evaluation.gradients import BAD_GRADIENTS, ZERO_GRADIENTS, has_zero_gradient
+from pipeline.evaluation.metered import Metered, seeded
+from pipeline.evaluation.planning import Attack
 from pipeline.evaluation.verifier import Verifier
-from pipeline.threats import Threat, make_threats
+from pipeline.threats import Threat
 
 SAMPLES = 8
 
 
-def score_chunk(
-    model: Metered,
-    images: Tensor,
-    labels: Tensor,
-    plan: Plan,
-    index: int,
-    yardstick: nn.Module | None = None,
-    earlier: Chunk | None = None,
-    after_threat: Callable[[], None] = lambda: None,
-) -> Chunk:
-    """With `earlier`, attack only its survivors, so that each image keeps its worst verdict."""
-    model.take_counts()
-    trial = Verifier(model, images, labels, plan.batch_size)
-    clean = trial.clean()
-    known = {
-        name: torch.as_tensor(array, device=images.device)
-        for name, array in (earlier.arrays if earlier else {}).items()
-    }
-    found = {"label": labels, "clean": clean & known.get("clean", clean)}
-    survivors = torch.zeros_like(clean)
-    threats = {threat.norm: threat for threat in make_threats(plan.radii)}
-    for norm in plan.attacks:
-        standing, seed = clean & known.get(f"right/{norm}", clean), plan.seed + index
-        if norm in threats:
-            right, ended = trial.attack(
-                resolve_name(SUITES[plan.suite]), threats[norm], standing, seed
+class ChunkScorer:
+    """Attacks one chunk, a stage at a time. Its state can be saved between any two stages.
+
+    With `earlier`, the chunk of an evaluation that is being deepened, only the survivors of that
+    are attacked, so that each image keeps its worst verdict.
+    """
+
+    def __init__(
+        self,
+        model: Metered,
+        images: Tensor,
+        labels: Tensor,
+        plan: Plan,
+        index: int,
+        earlier: Chunk | None = None,
+    ) -> None:
+        self._model, self._plan, self._index, self._seed = model, plan, index, plan.seed + index
+        self._verifier = Verifier(model, images, labels, plan.batch_size)
+        self._known = self._tensors(earlier) if earlier else {}
+        self._passes = earlier.header.passes if earlier else Passes()
+        self._warnings = list(earlier.header.warnings) if earlier else []
+        model.take_counts()
+        with seeded(self._seed, images.device):
+            predictions = self._verifier.predictions()
+        clean = (predictions == labels) & self._known.get("clean", True)
+        self._found = {"label": labels, "prediction": predictions, "clean": clean}
+        self._found |= {key: value for key, value in self._known.items() if "sample/" in key}
+
+    def restore(self, saved: Chunk) -> None:
+        """Continue from what `state` gave."""
+        self._model.take_counts()
+        self._found = self._tensors(saved)
+        self._passes, self._warnings = saved.header.passes, list(saved.header.warnings)
+
+    def state(self) -> Chunk:
+        passes, bad_gradients = self._model.take_counts()
+        self._passes += passes
+        self._warnings += [BAD_GRADIENTS] * bad_gradients
+        header = ChunkHeader(
+            plan=self._plan.digest(),
+            index=self._index,
+            passes=self._passes,
+            versions={name: version(name) for name in ("ncat-pipeline", "torch", "pyautoattack")},
+            warnings=sorted(set(self._warnings)),
+        )
+        return Chunk(header, {key: value.cpu().numpy() for key, value in self._found.items()})
+
+    def score(
+        self, attacks: Sequence[Attack], after_stage: Callable[[int], None] = lambda _: None
+    ) -> Chunk:
+        """`after_stage` is told how many of the threats are done."""
+        found, verifier = self._found, self._verifier
+        for done, (threat, suite) in enumerate(attacks):
+            name = threat.norm
+            if f"right/{name}" in found:
+                continue
+            # In a deeper evaluation, a stand-in for the suite does not repeat its work.
+            is_repeat = (
+                f"right/{name}" in self._known and "+" not in self._plan.threats[name].attack
             )
-            survivors |= right
-            on_curve = max(0, plan.curve_images - plan.span(index).start)
-            found[f"curve/{norm}"] = _curve(
-                trial, threats[norm], clean[:on_curve], right[:on_curve]
-            )
-        elif plan.ppgd and "right/ppgd" not in known:
-            perception = Perception(model, model.module, yardstick)
-            right, ended = trial.attack_perceptually(perception, plan.ppgd.bound, standing, seed)
-        else:  # A deeper suite has nothing to add to PPGD.
-            right, ended = standing, images.clone()
-        found[f"right/{norm}"] = right
+            found.setdefault("open/right", self._robust_before(name))
+            found.setdefault("open/images", verifier.images.clone())
+            stages = [] if is_repeat else suite.stages()
+            for number in range(int(found.get("open/stages", 0)), len(stages)):
+                self._run_stage(stages[number], threat)
+                found["open/stages"] = torch.tensor(number + 1)
+                after_stage(done)
+            found.pop("open/stages", None)
+            self._finish(threat, found.pop("open/right"), found.pop("open/images"))
+        survivors = torch.stack([found[f"right/{name}"] for name in self._plan.threats]).any(0)
+        with seeded(self._seed, survivors.device):
+            images, labels = verifier.images[survivors], verifier.labels[survivors]
+            if has_zero_gradient(self._model, images, labels, verifier.batch_size):
+                self._warnings.append(ZERO_GRADIENTS)
+        return self.state()
+
+    def _run_stage(self, attack: Callable[..., Tensor], threat: Threat) -> None:
+        before = self._found["open/right"]
+        with seeded(self._seed, before.device):
+            right, ended = self._verifier.attack(attack, threat, before, self._seed)
+        self._found["open/images"][before & ~right] = ended[before & ~right]
+        self._found["open/right"] = right
+
+    def _finish(self, threat: Threat, right: Tensor, ended: Tensor) -> None:
+        found, known, plan, name = self._found, self._known, self._plan, threat.norm
+        found[f"right/{name}"] = right
+        with seeded(self._seed, right.device):
+            if threat.in_union and threat.has_geometry():
+                count = max(0, plan.curve_images - self._index * plan.chunk_size)
+                clean = found["clean"][:count]
+                found[f"curve/{name}"] = _curve(self._verifier, threat, clean, right[:count])
+            if self._index == 0 and not known:
+                found |= _samples(self._verifier, name, ended, found["clean"] & ~right)
         if plan.save_adversarials:
-            if f"right/{norm}" in known:
-                ended[~known[f"right/{norm}"]] = known[f"adversarial/{norm}"]
-            found[f"adversarial/{norm}"] = ended[~right]
-        if index == 0 and not earlier:
-            found |= _samples(trial, norm, ended, standing & ~right)
-        after_threat()
-    found |= {name: value for name, value in known.items() if name.startswith("sample/")}
+            if f"right/{name}" in known:
+                ended[~known[f"right/{name}"]] = known[f"adversarial/{name}"]
+            found[f"adversarial/{name}"] = ended[~right]
 
-    warnings = guards.gradient_warnings(
-        model, images[survivors], labels[survivors], plan.batch_size
-    )
-    passes, bad_gradients = model.take_counts()
-    if bad_gradients:
-        warnings.append(guards.BAD_GRADIENTS)
-    if earlier:
-        passes, warnings = passes + earlier.header.passes, warnings + earlier.header.warnings
-    versions = {name: version(name) for name in ("ncat-pipeline", "torch", "pyautoattack")}
-    header = ChunkHeader(
-        plan=plan.digest(), index=index, passes=passes, versions=versions, warnings=warnings
-    )
-    arrays: Arrays = {name: value.cpu().numpy() for name, value in found.items()}
-    return Chunk(header, arrays)
+    def _robust_before(self, name: str) -> Tensor:
+        return self._found["clean"] & self._known.get(f"right/{name}", True)
+
+    def _tensors(self, chunk: Chunk) -> dict[str, Tensor]:
+        device = self._verifier.images.device
+        return {key: torch.as_tensor(array, device=device) for key, array in chunk.arrays.items()}
 
 
-def _curve(trial: Verifier, threat: Threat, clean: Tensor, right: Tensor) -> Tensor:
+def _curve(verifier: Verifier, threat: Threat, clean: Tensor, right: Tensor) -> Tensor:
     """Verdicts for the first images at each multiple of the radius, from the quick attack.
 
-    An image that stands at one radius stands at all smaller ones, so few need attacking.
+    An image that is robust at one radius is robust at all smaller ones, so few need attacking.
     """
     count = len(clean)
-    first = Verifier(trial.model, trial.images[:count], trial.labels[:count], trial.batch_size)
+    first = replace(verifier, images=verifier.images[:count], labels=verifier.labels[:count])
     verdicts = {1.0: right}
     for multiple in sorted(CURVE_MULTIPLES, key=lambda multiple: abs(multiple - 1))[1:]:
         if multiple > 1:
@@ -101,13 +143,13 @@ def _curve(trial: Verifier, threat: Threat, clean: Tensor, right: Tensor) -> Ten
     return torch.stack([verdicts[multiple] for multiple in CURVE_MULTIPLES], dim=1)
 
 
-def _samples(trial: Verifier, norm: str, ended: Tensor, broken: Tensor) -> dict[str, Tensor]:
+def _samples(verifier: Verifier, name: str, ended: Tensor, broken: Tensor) -> dict[str, Tensor]:
     rows = broken.nonzero()[:SAMPLES, 0]
     if not len(rows):
         return {}
     return {
-        f"sample/{norm}/label": trial.labels[rows],
-        f"sample/{norm}/prediction": trial.model(ended[rows]).argmax(1),
-        f"sample/{norm}/clean": trial.images[rows],
-        f"sample/{norm}/attacked": ended[rows],
+        f"sample/{name}/label": verifier.labels[rows],
+        f"sample/{name}/prediction": verifier.model(ended[rows]).argmax(1),
+        f"sample/{name}/clean": verifier.images[rows],
+        f"sample/{name}/attacked": ended[rows],
     }

@@ -3,44 +3,70 @@
 from pathlib import Path
 
 from pipeline.artifacts.evaluations import Base, EvaluationFolder, Plan
-from pipeline.config.evaluation import Request
+from pipeline.artifacts.runs import RunFolder
+from pipeline.config.components import file_reference
 from pipeline.errors import InputError
+from pipeline.evaluation.request import Request
+from pipeline.evaluation.trust import check_model_trusted, check_threat_trusted
+from pipeline.threats import THREATS
 
 
 def continuing(request: Request, folder: EvaluationFolder) -> Request:
-    """What the request leaves out is as in the evaluation that it deepens."""
-    folder.results()
-    base = folder.plan()
-    if request.suite in base.suite_name.split("+") and request.seed == base.seed:
-        raise InputError(
-            f"{folder.path} has had the {request.suite} suite. Use another, or another --seed."
-        )
-    is_run = Path(request.model or base.model.source).is_dir()
+    """The request, with what it leaves out taken from the evaluation that it deepens."""
+    results, base = folder.results(), folder.plan()
+    model = base.model
+    if not (request.model or _is_file_of_format_1(base)):
+        check_model_trusted(model.source, model.arguments, str(folder.path))
+    threats = dict(request.threats or {})
+    named = {THREATS.find(name).norm for name in threats}
+    for name, threat in base.threats.items():
+        if name not in named:
+            check_threat_trusted(threat.source, threat.radius, str(folder.path))
+            threats[threat.source] = threat.radius
     defaults = {
-        "model": base.model.source,
-        "weights": base.model.weights if is_run else None,
+        "model": model.source,
+        "weights": model.weights
+        if RunFolder(Path(request.model or model.source)).exists()
+        else None,
+        # Arguments can tell a factory what to run, so a model named anew gets no stored ones.
+        "model_args": None if request.model else model.arguments or None,
+        "checkpoint": model.checkpoint and Path(model.checkpoint),
+        "normalize": model.normalize,
         "data": Path(base.data.source),
         "images": base.images,
-        "threats": base.radii,
         "chunk_size": base.chunk_size,
         "batch_size": base.batch_size,
         "curve_images": base.curve_images,
-        "ppgd_network": base.ppgd and base.ppgd.source,
-        "ppgd_bound": base.ppgd and base.ppgd.bound,
+        "ppgd_network": results.ppgd and results.ppgd.source,
     }
     unset = {key: value for key, value in defaults.items() if getattr(request, key) is None}
-    return request.model_copy(update=unset)
+    return request.model_copy(update=unset | {"threats": threats})
+
+
+def _is_file_of_format_1(base: Plan) -> bool:
+    """Release 0.1.0 did not note which code a user had named, so the file in its plan still runs.
+
+    Such a plan names only a file by its full path, with no arguments.
+    """
+    source = base.model.source
+    path = parts[0] if (parts := file_reference(source)) else Path(source)
+    return base.format == 1 and not base.model.arguments and path == path.resolve()
 
 
 def deepened(plan: Plan, folder: EvaluationFolder) -> Plan:
+    """The plan as one that continues the folder's, which must be of the same model and images."""
     base = folder.plan()
+    is_repeat = plan.suite in base.suite_name.split("+") and plan.seed == base.seed
+    if is_repeat and plan.suite_sha256 in (None, base.suite_sha256):
+        raise InputError(
+            f"{folder.path} has had the {plan.suite} suite. Use another, or another --seed."
+        )
     same = {
         "model": plan.same_model(base),
         "data": plan.data.fingerprint == base.data.fingerprint,
         "number of images": plan.images == base.images,
-        "radii": plan.radii == base.radii,
-        "PPGD settings": not base.ppgd
-        or (plan.ppgd or base.ppgd).identity() == base.ppgd.identity(),
+        "radii and threats": plan.radii == base.radii
+        and all(plan.threats[name].identity == old.identity for name, old in base.threats.items()),
         "chunk size": plan.chunk_size == base.chunk_size,
     }
     if changed := [name for name, is_same in same.items() if not is_same]:
@@ -53,5 +79,12 @@ def deepened(plan: Plan, folder: EvaluationFolder) -> Plan:
         raise InputError(
             f"Deepening needs {folder.chunk_file(missing[0])}, which is gone. Evaluate anew."
         )
+    threats = {name: plan.threats[name] for name in base.threats | plan.threats}
+    for name, old in base.threats.items():
+        new = threats[name].attack
+        # A stand-in for the suite has nothing to add to its own earlier work.
+        is_done = new != plan.suite and new in old.attack.split("+")
+        attack = old.attack if is_done else f"{old.attack}+{new}"
+        threats[name] = threats[name].model_copy(update={"attack": attack})
     origin = Base(source=str(folder.path.resolve()), digest=base.digest(), suite=base.suite_name)
-    return plan.model_copy(update={"deepens": origin})
+    return plan.model_copy(update={"deepens": origin, "threats": threats})

@@ -1,13 +1,12 @@
 """Checks for gradient masking: does a model resist the attacks, or only hide its gradients?
 
 Each check is an attack that should be weaker than the suite. Where one breaks images that the
-suite left standing, the suite's figure is too high.
+suite left robust, the suite's figure is too high.
 """
 
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from pkgutil import resolve_name
 from typing import Literal
 
 import torch
@@ -22,23 +21,29 @@ from pipeline.attacks.autoattack import run_autoattack
 from pipeline.attacks.fast import quick_attack
 from pipeline.attacks.gradient import Attack, Model
 from pipeline.attacks.nuclear import nuclear_objective
-from pipeline.config.evaluation import SUITES
-from pipeline.evaluation import guards
-from pipeline.evaluation.metered import Metered, evaluating
-from pipeline.evaluation.planning import Job
+from pipeline.errors import InputError
+from pipeline.evaluation.doubts import chance_doubts, training_doubts
+from pipeline.evaluation.gradients import (
+    BAD_GRADIENTS,
+    ZERO_GRADIENTS,
+    check_gradients,
+    has_zero_gradient,
+)
+from pipeline.evaluation.jobs import Job
+from pipeline.evaluation.metered import Metered, evaluating, seeded
 from pipeline.evaluation.verifier import Verifier
 from pipeline.recipes.loading import DEFAULT_RECIPE, load_recipe
 from pipeline.runtime.progress import progress
 from pipeline.runtime.randomness import Randomness
-from pipeline.threats import Threat, make_threats
+from pipeline.threats import Threat
 
-# The suite may miss this share of the images under a threat before a check fails.
+# The suite may miss this proportion of the images under a threat before a check fails.
 TOLERANCE = 0.005
 STEPS = 20
 NOISE_DRAWS = 50
 FEWEST_SURVIVORS = 20
 
-Verdicts = dict[str, Tensor]  # by norm: whether each image still stands
+Verdicts = dict[str, Tensor]  # by threat: whether each image is still robust
 
 
 class Check(BaseModel):
@@ -57,23 +62,33 @@ class MaskingReport(Record):
     radii: dict[str, float]
     model: ModelInfo
     data: DataInfo
+    warnings: list[str]
 
 
 def check_masking(job: Job, surrogate: nn.Module | None, queries: int) -> MaskingReport:
     with (
         evaluating(job.model, job.device) as model,
         nullcontext() if surrogate is None else evaluating(surrogate, job.device) as other,
+        seeded(job.plan.seed, job.device),
     ):
         return _run_checks(job, model, other, queries)
 
 
 def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int) -> MaskingReport:
-    plan, threats = job.plan, make_threats(job.plan.radii)
-    trial = Verifier(model, *job.test_images(range(plan.images)), plan.batch_size)
-    clean = trial.clean()
+    plan, suites = job.plan, {threat.norm: suite for threat, suite in job.attacks}
+    threats = [threat for threat, _ in job.attacks if threat.in_union and threat.has_geometry()]
+    if others := suites.keys() - {threat.norm for threat in threats}:
+        raise InputError(
+            f"The masking checks take threats in the union that define `project` and `steepest`. "
+            f"Leave out {', '.join(sorted(others))}."
+        )
+    verifier = Verifier(model, *job.test_images(range(plan.images)), plan.batch_size)
+    clean = verifier.clean()
     method = (plan.model.recipe or load_recipe(DEFAULT_RECIPE)).method
     attacks: dict[str, Attack] = {
-        "suite": resolve_name(SUITES[plan.suite]),
+        "suite": lambda model, images, labels, threat, *rest: suites[threat.norm].attack(
+            model, images, labels, threat, *rest
+        ),
         "one step": _in_batches(partial(_cross_entropy_ascent, steps=1)),
         "square": partial(run_autoattack, attacks=["square"], square_queries=queries),
         "noise": _in_batches(partial(noise_attack, draws=NOISE_DRAWS)),
@@ -89,7 +104,9 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
     with progress("Check", 0, len(attacks)) as update:
         for name, attack in attacks.items():
             found[name] = {
-                threat.norm: trial.attack(attack, threat, clean, plan.seed)[0] for threat in threats
+                threat.norm: verifier.attack(attack, threat, clean, plan.seed)[0]
+                for threat in threats
+                if name != "square" or threat.autoattack_name
             }
             update(len(found), name)
 
@@ -97,11 +114,11 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
     survivors = torch.stack(list(suite.values())).any(0)
     no_stronger = partial(_no_stronger, suite=suite)
     checks = [
-        _gradients_inform(trial, model, survivors),
+        _gradients_inform(verifier, model, job.first_images, threats, survivors),
         no_stronger("Black-box Square is no stronger", found["square"]),
         no_stronger("Transfer is no stronger", found.get("transfer")),
-        _many_beat_one(trial, threats, found["one step"], suite),
-        _falls_to_zero(trial, threats, suite),
+        _many_beat_one(verifier, threats, found["one step"], suite),
+        _falls_to_zero(verifier, threats, suite),
         no_stronger("Random noise finds nothing new", found["noise"]),
         no_stronger("A nuclear-norm attack finds nothing new", found["nuclear"]),
     ]
@@ -116,6 +133,11 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
         radii=plan.radii,
         model=plan.model,
         data=plan.data,
+        warnings=[
+            *plan.warnings,
+            *training_doubts(plan.model),
+            *chance_doubts(float(clean.float().mean()), plan.images, len(plan.data.classes)),
+        ],
     )
 
 
@@ -128,27 +150,29 @@ def _no_stronger(name: str, other: Verdicts | None, suite: Verdicts) -> Check:
         return Check(
             name=name, verdict="not run", evidence="name another model with --transfer-from"
         )
-    missed = {norm: int((suite[norm] & ~other[norm]).sum()) for norm in suite}
+    if not other:
+        return Check(name=name, verdict="not run", evidence="it has no form for these threats")
+    missed = {norm: int((suite[norm] & ~other[norm]).sum()) for norm in other}
     passed = all(count <= TOLERANCE * len(suite[norm]) for norm, count in missed.items())
-    evidence = (f"{norm} {other[norm].float().mean():.1%} ({missed[norm]} new)" for norm in suite)
+    evidence = (f"{norm} {other[norm].float().mean():.1%} ({missed[norm]} new)" for norm in other)
     return _check(name, passed, ", ".join(evidence))
 
 
 def _many_beat_one(
-    trial: Verifier, threats: list[Threat], one_step: Verdicts, suite: Verdicts
+    verifier: Verifier, threats: list[Threat], one_step: Verdicts, suite: Verdicts
 ) -> Check:
     """By the loss too, since on a few images one step may well break as many as twenty do."""
 
     def loss_after(steps: int) -> float:
         ascent = _in_batches(partial(_cross_entropy_ascent, steps=steps))
         attacked = [
-            ascent(trial.model, trial.images, trial.labels, threat, 0, trial.batch_size)
+            ascent(verifier.model, verifier.images, verifier.labels, threat, 0, verifier.batch_size)
             for threat in threats
         ]
         logits = torch.cat(
-            [trial.model(batch) for batch in torch.cat(attacked).split(trial.batch_size)]
+            [verifier.model(batch) for batch in torch.cat(attacked).split(verifier.batch_size)]
         )
-        return float(cross_entropy(logits, trial.labels.repeat(len(threats))))
+        return float(cross_entropy(logits, verifier.labels.repeat(len(threats))))
 
     check = _no_stronger("Many steps beat one", one_step, suite)
     one, many = loss_after(1), loss_after(STEPS)
@@ -156,30 +180,39 @@ def _many_beat_one(
     return _check(check.name, check.verdict == "pass" and many > one, evidence)
 
 
-def _falls_to_zero(trial: Verifier, threats: list[Threat], suite: Verdicts) -> Check:
+def _falls_to_zero(verifier: Verifier, threats: list[Threat], suite: Verdicts) -> Check:
     evidence, passed = [], True
     for threat in threats:
-        standing = suite[threat.norm]
+        robust = suite[threat.norm]
         # No ball need be larger than the one that holds every image.
-        diameter = float(threat.size(torch.ones_like(trial.images[:1])))
+        diameter = min(threat.diameter(verifier.images[0].numel()), threat.radius * 2**20)
         multiple = 1.0
-        while standing.any() and threat.radius * multiple < diameter:
+        while robust.any() and threat.radius * multiple < diameter:
             multiple *= 2
-            standing, _ = trial.attack(quick_attack, threat.scaled(multiple), standing)
-        passed &= not standing.any()
-        evidence.append(f"{threat.norm} {standing.float().mean():.1%} at {multiple:g}×")
+            robust, _ = verifier.attack(quick_attack, threat.scaled(multiple), robust)
+        passed &= not robust.any()
+        evidence.append(f"{threat.norm} {robust.float().mean():.1%} at {multiple:g}×")
     return _check("Accuracy falls to zero as the radius grows", passed, ", ".join(evidence))
 
 
-def _gradients_inform(trial: Verifier, model: Metered, survivors: Tensor) -> Check:
-    images, labels = trial.images[survivors], trial.labels[survivors]
-    warnings = guards.gradient_warnings(model, images, labels, trial.batch_size)
-    if model.take_counts()[1]:
-        warnings.append(guards.BAD_GRADIENTS)
-    evidence = "; ".join(warning.partition(". ")[0] for warning in warnings)
-    return _check(
-        "Gradients are informative", not warnings, evidence or "none is zero, NaN or flat"
+def _gradients_inform(
+    verifier: Verifier,
+    model: Metered,
+    first_images: Tensor,
+    threats: list[Threat],
+    survivors: Tensor,
+) -> Check:
+    images, labels, size = (
+        verifier.images[survivors],
+        verifier.labels[survivors],
+        verifier.batch_size,
     )
+    check = check_gradients(model, first_images, threats, size)
+    warnings = [ZERO_GRADIENTS] * has_zero_gradient(model, images, labels, size)
+    warnings += [BAD_GRADIENTS] * model.take_counts()[1] + check.warnings
+    errors = ", ".join(f"{name} {error:.2f}" for name, error in check.errors.items())
+    evidence = "; ".join(warning.partition(". ")[0] for warning in warnings)
+    return _check("Gradients are informative", not warnings, evidence or f"errors: {errors}")
 
 
 def _in_batches(attack: Callable[[Model, Tensor, Tensor, Threat, Randomness], Tensor]) -> Attack:

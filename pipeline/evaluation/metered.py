@@ -12,7 +12,10 @@ from pipeline.runtime.precision import exact_float32
 
 
 class Metered:
-    """Images in, logits out. Every input has a finite gradient, if only zero."""
+    """The model under attack. It counts its passes, and its logits and gradients are finite.
+
+    The module gets a copy of the images, which it may change in place.
+    """
 
     def __init__(self, model: nn.Module, before_pass: Callable[[], None]) -> None:
         self.module, self._before_pass = model, before_pass
@@ -23,11 +26,19 @@ class Metered:
         self._before_pass()
         self.passes.forward += len(images)
         if not (images.requires_grad and torch.is_grad_enabled()):
-            return self.module(images).float()
-        watched = images.view_as(images)
-        watched.register_hook(self._see_gradient)
+            return self.finite(self.module(images.clone()))
+        hooked = images.view_as(images)
+        hooked.register_hook(self._see_gradient)
         # The zero ties the logits to the input even where the model detaches it.
-        return self.module(watched).float() + 0 * watched.flatten(1)[:, :1]
+        return self.finite(self.module(hooked.clone())) + 0 * hooked.flatten(1)[:, :1]
+
+    @staticmethod
+    def finite(logits: Tensor) -> Tensor:
+        """In float32, and with a class that is masked by −inf put just below all the others."""
+        logits = logits.float()
+        masked = logits == -torch.inf
+        lowest = logits.detach().masked_fill(masked, torch.inf).amin(1, keepdim=True)
+        return torch.where(masked, lowest - lowest.abs() - 1, logits)
 
     def take_counts(self) -> tuple[Passes, bool]:
         """The passes since the last call, and whether any gradient was NaN or infinite."""
@@ -45,7 +56,7 @@ class Metered:
 def evaluating(
     model: nn.Module, device: torch.device, before_pass: Callable[[], None] = lambda: None
 ) -> Iterator[Metered]:
-    """Afterwards the model is as it was."""
+    """Yields the model, ready to be attacked. Afterwards it is as it was."""
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     try:
         model.requires_grad_(False)
@@ -59,3 +70,15 @@ def evaluating(
     finally:
         for parameter in trainable:
             parameter.requires_grad_(True)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Make torch's random numbers repeatable for a while, for a user's attack or model."""
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield

@@ -1,20 +1,28 @@
 """Accuracy on a shifted test set in the layout of CIFAR-10-C (Hendrycks and Dietterich, 2019)."""
 
+import logging
 from pathlib import Path
 from statistics import mean
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pipeline.artifacts.evaluations import ModelInfo
 from pipeline.artifacts.files import Record
+from pipeline.attacks.gradient import Model
 from pipeline.data.dataset import to_unit_range
 from pipeline.errors import InputError
-from pipeline.evaluation.guards import PROBE_IMAGES, check_model
+from pipeline.evaluation.classes import with_classes
+from pipeline.evaluation.doubts import chance_doubts, collected_warnings, training_doubts
+from pipeline.evaluation.guards import check_model, is_random
+from pipeline.evaluation.jobs import open_requested_model
 from pipeline.evaluation.metered import evaluating
-from pipeline.evaluation.verifier import is_right
+from pipeline.evaluation.request import Request
+from pipeline.evaluation.verifier import predict
 from pipeline.runtime.progress import progress
+
+log = logging.getLogger(__name__)
 
 SEVERITIES = 5
 BATCH = 250
@@ -26,12 +34,11 @@ class ShiftedReport(Record):
     images: int  # at each severity
     model: ModelInfo
     data: str
+    warnings: list[str]
 
 
-def score_shifted(
-    model: nn.Module, info: ModelInfo, folder: Path, images: int | None, device: torch.device
-) -> ShiftedReport:
-    """`labels.npy`, and one `.npy` a shift that holds the test set once for each severity."""
+def score_shifted(request: Request, folder: Path, device: torch.device) -> ShiftedReport:
+    """The folder has `labels.npy`, and for each shift a `.npy` of the test set at each severity."""
     paths = [path for path in sorted(folder.glob("[!.]*.npy")) if path.name != "labels.npy"]
     if not paths or not (folder / "labels.npy").is_file():
         raise InputError(
@@ -39,7 +46,7 @@ def score_shifted(
         )
     labels = _read_labels(folder / "labels.npy")
     size = len(labels)
-    if (images := images or size) > size:
+    if (images := request.images or size) > size:
         raise InputError(f"--images {images}, but each severity has {size}. Ask for fewer.")
     shifts = {path.stem: _read_severities(path, size)[:, :images] for path in paths}
     targets = torch.tensor(labels[:images].astype(np.int64), device=device)
@@ -47,20 +54,35 @@ def score_shifted(
     def on_device(pixels: np.ndarray) -> Tensor:
         return to_unit_range(torch.tensor(pixels, device=device))
 
-    def score(pixels: np.ndarray) -> float:
-        parts = (slice(start, start + BATCH) for start in range(0, images, BATCH))
-        right = [is_right(model, on_device(pixels[part]), targets[part], BATCH) for part in parts]
-        return int(torch.cat(right).sum()) / images
+    def score(model: Model, pixels: np.ndarray) -> float:
+        parts = (on_device(pixels[start : start + BATCH]) for start in range(0, images, BATCH))
+        predictions = torch.cat([predict(model, part, BATCH) for part in parts])
+        return int((predictions == targets).sum()) / images
 
+    first, classes = on_device(_load(paths[0])[:16]), int(labels.max()) + 1
     accuracy: dict[str, list[float]] = {}
-    with evaluating(model, device), progress("Shift", 0, len(shifts)) as update:
-        check_model(model, on_device(_load(paths[0])[:PROBE_IMAGES]), int(labels.max()) + 1)
-        for name, severities in shifts.items():
-            accuracy[name] = list(map(score, severities))
-            update(len(accuracy), name)
-    overall = mean(map(mean, accuracy.values()))
+    with collected_warnings() as warnings:
+        model, info = open_requested_model(request, device, classes=classes)
+        # The labels are only numbers, so they are taken to be the model's own.
+        numbered = [str(label) for label in range(classes)]
+        model = with_classes(model, info.model_copy(update={"classes": None}), numbered, first)
+        with evaluating(model, device) as metered, progress("Shift", 0, len(shifts)) as update:
+            check_model(metered, first, classes)
+            if is_random(metered, first):
+                log.warning("The model is random, and each prediction rests on one draw.")
+            for name, severities in shifts.items():
+                accuracy[name] = [score(metered, pixels) for pixels in severities]
+                update(len(accuracy), name)
+        best = max(map(max, accuracy.values()))
+        for doubt in training_doubts(info) + chance_doubts(best, images, classes):
+            log.warning("%s", doubt)
     return ShiftedReport(
-        mean=overall, accuracy=accuracy, images=images, model=info, data=str(folder.resolve())
+        mean=mean(map(mean, accuracy.values())),
+        accuracy=accuracy,
+        images=images,
+        model=info,
+        data=str(folder.resolve()),
+        warnings=warnings,
     )
 
 

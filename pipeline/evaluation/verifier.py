@@ -1,116 +1,87 @@
-"""The verdict on an attack. It takes from a threat only its name and radius, and no code."""
+"""The verdict on an attack, by code that no attack shares."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from pipeline.attacks.gradient import Attack, Model
-from pipeline.attacks.perceptual import Perception, ppgd
 from pipeline.errors import PipelineError
-from pipeline.runtime.randomness import Randomness
 from pipeline.threats import Threat
 
+# The built-in norms are measured here, so that a bug in a threat cannot hide from its own check.
 _ORDERS = {"linf": math.inf, "l2": 2, "l1": 1}
 # Rounding can leave an image just outside its ball. To drop it would overstate robustness.
 RELATIVE_TOLERANCE = 1e-4
 PIXEL_TOLERANCE = 2**-22  # two float32 steps at 1, on every pixel
-PERCEPTUAL_TOLERANCE = 1e-3  # features round differently in a batch of another size
+# For a threat's own measure. A network's features round differently in a batch of another size.
+OWN_MEASURE_TOLERANCE = 1e-3
 
 
-def is_right(model: Model, images: Tensor, labels: Tensor, batch_size: int) -> Tensor:
-    """Whether the label has the highest logit. An output that is not finite is wrong."""
+def predict(model: Model, images: Tensor, batch_size: int) -> Tensor:
+    """Each image's class, or −1, which is always wrong, where its logits are not finite."""
     if not len(images):
-        return torch.zeros_like(labels, dtype=torch.bool)
+        return torch.zeros(0, dtype=torch.int64, device=images.device)
     with torch.no_grad():
         logits = torch.cat([model(batch) for batch in images.split(batch_size)])
-    return (logits.argmax(1) == labels) & logits.isfinite().all(1)
+    return logits.argmax(1).where(logits.isfinite().all(1), -1)
 
 
-def check_allowed(images: Tensor, attacked: Tensor, norm: str, radius: float) -> None:
+def check_allowed(images: Tensor, attacked: Tensor, threat: Threat) -> None:
     """Stop unless every attacked image is inside its ball and inside [0, 1]."""
-    order, change = _ORDERS[norm], (attacked.double() - images.double()).flatten(1)
-    limit = radius * (1 + RELATIVE_TOLERANCE) + PIXEL_TOLERANCE * change.shape[1] ** (1 / order)
-    sizes = torch.linalg.vector_norm(change, order, dim=1)
+    if order := _ORDERS.get(threat.norm):
+        change = (attacked.double() - images.double()).flatten(1)
+        sizes = torch.linalg.vector_norm(change, order, dim=1)
+        rounding = PIXEL_TOLERANCE * change.shape[1] ** (1 / order)
+        limit = threat.radius * (1 + RELATIVE_TOLERANCE) + rounding
+    else:
+        sizes = threat.distance(images.clone(), attacked.clone())
+        limit = threat.radius * (1 + OWN_MEASURE_TOLERANCE)
     in_range = (attacked >= -PIXEL_TOLERANCE) & (attacked <= 1 + PIXEL_TOLERANCE)
     if not ((sizes <= limit).all() and in_range.all()):
         raise PipelineError(
-            f"An attack left its {norm} ball of radius {radius:g} or [0, 1]: it moved an image by "
-            f"{sizes.max():g}, with pixels from {attacked.min():g} to {attacked.max():g}. "
-            "This is a bug, and no verdict was kept; please report it."
-        )
-
-
-def check_perceptually_allowed(
-    maps: Callable[[Tensor], list[Tensor]], images: Tensor, attacked: Tensor, bound: float
-) -> None:
-    """Stop unless every attacked image is within `bound` by these feature maps, and in [0, 1]."""
-    check_allowed(images, attacked, "linf", 1)
-    squares = torch.zeros(len(images), dtype=torch.float64, device=images.device)
-    with torch.no_grad():
-        for pair in zip(maps(images), maps(attacked), strict=True):
-            before, after = (
-                each / each.norm(dim=1, keepdim=True).clamp(min=1e-10) for each in pair
-            )
-            squares += (after - before).square().sum(1).double().mean((1, 2))
-    if not (squares.sqrt() <= bound * (1 + PERCEPTUAL_TOLERANCE)).all():
-        raise PipelineError(
-            f"PPGD left its bound of {bound:g}: it moved an image by {squares.max().sqrt():g}. "
-            "This is a bug, and no verdict was kept; please report it."
+            f"An attack left its {threat.norm} ball of radius {threat.radius:g} or [0, 1]: it "
+            f"moved an image by {sizes.max():g}, with pixels from {attacked.min():g} to "
+            f"{attacked.max():g}. No verdict was kept. If the suite and the threat are built-in "
+            "ones, please report this bug."
         )
 
 
 @dataclass(frozen=True)
 class Verifier:
-    """A model and the images that it is tried on."""
+    """Runs attacks on a model and some images, and decides which images are still robust."""
 
     model: Model
     images: Tensor
     labels: Tensor
     batch_size: int
 
+    def predictions(self) -> Tensor:
+        return predict(self.model, self.images, self.batch_size)
+
     def clean(self) -> Tensor:
-        return is_right(self.model, self.images, self.labels, self.batch_size)
+        return self.predictions() == self.labels
 
     def attack(
-        self, attack: Attack, threat: Threat, standing: Tensor, seed: int = 0
+        self, attack: Attack, threat: Threat, robust: Tensor, seed: int = 0
     ) -> tuple[Tensor, Tensor]:
-        """Attack the `standing` images. Returns which still stand, and every image as it ended."""
-
-        def checked(images: Tensor, labels: Tensor) -> Tensor:
-            # Copies, so that no attack can move the images that it is judged against.
-            attacked = attack(
-                self.model, images.clone(), labels.clone(), threat, seed, self.batch_size
+        """Attack the images marked `robust`. Returns which still are, and all as they ended."""
+        robust, ended = robust.clone(), self.images.clone()
+        if not robust.any():
+            return robust, ended
+        # Indexing makes copies, so no attack can move the images that it is checked against.
+        images, labels, size = self.images[robust], self.labels[robust], self.batch_size
+        attacked = attack(self.model, self.images[robust], labels, threat, seed, size)
+        if not isinstance(attacked, Tensor) or attacked.shape != images.shape:
+            raise PipelineError(
+                f"An attack must return one tensor of shape {tuple(images.shape)}, as its images "
+                f"have, but it returned {getattr(attacked, 'shape', type(attacked).__name__)}."
             )
-            check_allowed(images, attacked, threat.norm, threat.radius)
-            return attacked
-
-        return self._judge(checked, standing)
-
-    def attack_perceptually(
-        self, perception: Perception, bound: float, standing: Tensor, seed: int
-    ) -> tuple[Tensor, Tensor]:
-        def checked(images: Tensor, labels: Tensor) -> Tensor:
-            parts = []
-            for start in range(0, len(images), self.batch_size):
-                rows = slice(start, start + self.batch_size)
-                batch = images[rows].clone(), labels[rows].clone()
-                parts.append(ppgd(perception, *batch, bound, Randomness(seed).fork(start)))
-                check_perceptually_allowed(perception.maps, images[rows], parts[-1], bound)
-            return torch.cat(parts)
-
-        return self._judge(checked, standing)
-
-    def _judge(
-        self, attack: Callable[[Tensor, Tensor], Tensor], standing: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        right, ended = standing.clone(), self.images.clone()
-        if standing.any():
-            ended[standing] = attack(self.images[standing], self.labels[standing])
-            changed = (ended != self.images).flatten(1).any(1)
-            right[changed] = is_right(
-                self.model, ended[changed], self.labels[changed], self.batch_size
-            )
-        return right, ended
+        attacked = attacked.detach().to(images)
+        for pair in zip(images.split(size), attacked.split(size), strict=True):
+            check_allowed(*pair, threat)
+        ended[robust] = attacked
+        changed = (ended != self.images).flatten(1).any(1)
+        robust[changed] = predict(self.model, ended[changed], size) == self.labels[changed]
+        return robust, ended

@@ -1,20 +1,24 @@
 """One worker of an evaluation. Workers meet only in the folder, so none waits on a connection."""
 
 import time
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from pipeline.artifacts.evaluations import EvaluationFolder
 from pipeline.artifacts.files import remove_partial_files
-from pipeline.evaluation.chunk import score_chunk
-from pipeline.evaluation.metered import evaluating
-from pipeline.evaluation.planning import Job
+from pipeline.artifacts.locks import lease
+from pipeline.evaluation.chunk import ChunkScorer
+from pipeline.evaluation.gradients import check_gradients
+from pipeline.evaluation.jobs import Job
+from pipeline.evaluation.metered import Metered, evaluating
 from pipeline.runtime.progress import progress
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.world import World
+
+# A chunk's state is saved after a stage of an attack, unless it was saved this recently.
+SECONDS_BETWEEN_SAVES = 10
 
 
 def run_shard(
@@ -22,38 +26,47 @@ def run_shard(
 ) -> None:
     """In a folder that has adopted the plan, work until the shard is done, by any rank."""
     plan = job.plan
-    chunks, threats = range(shard[0], plan.chunks, shard[1]), len(plan.attacks)
+    chunks, threats = range(shard[0], plan.chunks, shard[1]), len(plan.threats)
     for index in sorted(set(chunks) - set(folder.missing(chunks))):
         folder.read_chunk(plan, index)  # Refuse a foreign chunk now, not after hours of work.
-    base = EvaluationFolder(Path(plan.deepens.source)) if plan.deepens else None
-    read_earlier = base and partial(
-        base.read_chunk, base.plan(), adversarials=plan.save_adversarials
-    )
 
     def done() -> int:
         return (len(chunks) - len(folder.missing(chunks))) * threats
 
-    in_flight = 0
     with (
         evaluating(job.model, job.device, stop.check) as model,
         progress("Attack", done(), len(chunks) * threats, visible=world.is_main) as update,
     ):
-
-        def after_threat() -> None:
-            nonlocal in_flight
-            in_flight = (in_flight + 1) % threats
-            if in_flight:
-                update(done() + in_flight, "")
-
+        if not folder.gradients_file.exists():
+            checked = [threat for threat, _ in job.attacks]
+            check = check_gradients(model, job.first_images, checked, plan.batch_size)
+            check.write(folder.gradients_file)
         for index in _take_chunks(folder, chunks, world, stop):
-            earlier = read_earlier(index) if read_earlier else None
-            images, labels = job.test_images(plan.span(index))
-            folder.write_chunk(
-                score_chunk(
-                    model, images, labels, plan, index, job.yardstick, earlier, after_threat
-                )
-            )
+            _do_chunk(job, folder, model, index, lambda finished: update(done() + finished, ""))
             update(done(), "")
+
+
+def _do_chunk(
+    job: Job, folder: EvaluationFolder, model: Metered, index: int, show: Callable[[int], None]
+) -> None:
+    plan, earlier = job.plan, None
+    if plan.deepens:
+        base = EvaluationFolder(Path(plan.deepens.source))
+        earlier = base.read_chunk(base.plan(), index, adversarials=plan.save_adversarials)
+    scorer = ChunkScorer(model, *job.test_images(plan.span(index)), plan, index, earlier)
+    if folder.chunk_file(index, begun=True).exists():
+        scorer.restore(folder.read_chunk(plan, index, adversarials=True, begun=True))
+    last_save = time.monotonic()
+
+    def after_stage(finished_threats: int) -> None:
+        nonlocal last_save
+        show(finished_threats)
+        if time.monotonic() - last_save >= SECONDS_BETWEEN_SAVES:
+            folder.write_chunk(scorer.state(), begun=True)
+            last_save = time.monotonic()
+
+    folder.write_chunk(scorer.score(job.attacks, after_stage))
+    folder.chunk_file(index, begun=True).unlink(missing_ok=True)
 
 
 def _take_chunks(
@@ -65,17 +78,18 @@ def _take_chunks(
     """
     own = chunks[world.rank :: world.size]
     order = [*own, *(index for index in reversed(chunks) if index not in own)]
+    # Each lease is made once, since it frees a dead node's chunk by watching it for a while.
+    leases = {index: lease(folder.chunks / f".{index:05d}.lease.lock") for index in order}
     while missing := folder.missing(order):
         for index in missing:
             stop.check()
-            path = folder.chunk_file(index)
             try:
-                held = FileLock(path.with_name(f".{path.stem}.lock")).acquire(blocking=False)
+                held = leases[index].acquire(blocking=False)
             except Timeout:
                 continue
             with held:
-                if not path.exists():
-                    remove_partial_files(folder.chunks, path.name)
+                if not (path := folder.chunk_file(index)).exists():
+                    remove_partial_files(folder.chunks, f"{path.stem}.*")
                     yield index
         if folder.missing(order):
             time.sleep(0.2)

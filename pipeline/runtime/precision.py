@@ -1,7 +1,7 @@
 """Which precision the network runs in."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -28,18 +28,17 @@ def fast_precisions(device: torch.device) -> list[Precision]:
 def choose_precision(setting: str, world: World) -> str:
     """The setting itself or, for `auto`, the fastest precision that every rank has."""
     offers = world.gather(fast_precisions(world.device))
-    shared = [name for name in offers[0] if all(name in offer for offer in offers)]
-    if setting == "bf16" and world.device.type == "cuda" and setting not in shared:
+    common = [name for name in offers[0] if all(name in offer for offer in offers)]
+    if setting == "bf16" and world.device.type == "cuda" and setting not in common:
         raise InputError("train.precision=bf16, but a GPU here has no bf16. Use fp16 or auto.")
-    return shared[0] if setting == "auto" else setting
+    return common[0] if setting == "auto" else setting
 
 
 @contextmanager
 def exact_float32(device: torch.device) -> Iterator[None]:
-    """No autocast, no TF32, and cuDNN algorithms that give the same result every time."""
+    """Turn off autocast and TF32, and use cuDNN algorithms that always give the same result."""
     backends: Any = torch.backends
     cudnn, onednn = backends.cudnn, backends.mkldnn
-    # By operation. The older allow_tf32 flags cannot even be read once a user has set these.
     operations = (
         backends.cuda.matmul,
         cudnn.conv,
@@ -53,7 +52,18 @@ def exact_float32(device: torch.device) -> Iterator[None]:
     ]
     wanted += [(cudnn, "benchmark", False), (cudnn, "deterministic", True)]
     with ExitStack() as restore, torch.autocast(device.type, enabled=False):
-        for owner, name, value in wanted:
+        for owner, name, _ in wanted:
             restore.callback(setattr, owner, name, getattr(owner, name))
+        # Torch has older flags for the same settings, and raises when one is read while the two
+        # kinds disagree. `cudnn.flags()` reads them, so they are kept in step where they were so.
+        with suppress(RuntimeError):
+            restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        with suppress(RuntimeError):
+            restore.callback(
+                torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+            )
+            torch.set_float32_matmul_precision("highest")
+        for owner, name, value in wanted:
             setattr(owner, name, value)
         yield

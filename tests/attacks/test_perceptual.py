@@ -9,8 +9,8 @@ from pipeline import evaluate, load_model
 from pipeline.data.dataset import held_out_images
 from pipeline.data.opening import open_dataset
 from pipeline.errors import PipelineError
-from pipeline.evaluation.verifier import check_perceptually_allowed
-from pipeline.models.features import open_lpips_network, with_feature_maps
+from pipeline.evaluation.verifier import check_allowed
+from pipeline.threats.perceptual import PPGD
 from tests.support import CPU, distance_between, perceptual_distance, train_here
 
 
@@ -82,11 +82,7 @@ def test_alexnet_from_a_file_measures_by_its_five_activations(tmp_path):
     expected = distance_between(
         *([alexnet[:end](normalise(each)) for end in (2, 5, 8, 10, 12)] for each in (first, second))
     ).max()
-    yardstick = open_lpips_network(str(tmp_path / "alexnet.pth"))
-
-    def maps(images):
-        return with_feature_maps(yardstick, yardstick, images)[1]
-
-    check_perceptually_allowed(maps, first, second, float(expected))
-    with pytest.raises(PipelineError, match="left its bound"):
-        check_perceptually_allowed(maps, first, second, 0.995 * float(expected))
+    threat = PPGD(float(expected), network=str(tmp_path / "alexnet.pth")).loaded()
+    check_allowed(first, second, threat)
+    with pytest.raises(PipelineError, match="left its ppgd ball"):
+        check_allowed(first, second, threat.scaled(0.995))

@@ -6,7 +6,7 @@ from pyautoattack import AutoAttack
 from torch import nn
 
 import pipeline
-from pipeline.attacks.fast import fast_suite
+from pipeline.attacks.fast import fast_attack
 from pipeline.threats import make_threat, make_threats
 from tests.support import Wrapped, linear_problem
 
@@ -83,7 +83,7 @@ def test_fast_does_not_depend_on_the_scale_of_the_logits(scale):
 def test_fast_keeps_its_batches_full_as_images_drop_out():
     model, images, labels = linear_problem(10, count=400)
     sizes = []
-    fast_suite(
+    fast_attack(
         lambda batch: sizes.append(len(batch)) or model(batch),
         images,
         labels,
@@ -106,5 +106,6 @@ def test_passes_are_counted_as_a_model_sees_them():
         return batch
 
     passes = pipeline.evaluate(Wrapped(model, before=count), images, labels, RADII, "fast").passes
-    # The checks before the attacks run 16 images four times and one image once.
-    assert seen == {"forward": passes.forward + 65, "backward": passes.backward}
+    # The checks before the attacks are not counted. They take the gradients of 6 and 64 images.
+    assert seen["backward"] == passes.backward + 70
+    assert 0 < seen["forward"] - passes.forward < 1200

@@ -71,7 +71,7 @@ def test_no_suite_is_quiet_about_a_model_that_quantises_its_input(suite):
         (lambda images: images + (images * 0).sqrt(), "NaN or infinite"),
         (
             lambda images: images.detach() + 1e-3 * (images.flip(3) - images.flip(3).detach()),
-            "far more",
+            "not that of its outputs",
         ),
     ],
 )
@@ -83,8 +83,8 @@ def test_other_ways_of_hiding_gradients_are_reported(hide, message):
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
-def test_the_judge_counts_a_rounding_error_and_stops_at_a_real_one(norm):
-    trial = Verifier(
+def test_the_verifier_counts_a_rounding_error_and_stops_at_a_real_one(norm):
+    verifier = Verifier(
         lambda x: torch.stack([x[:, 0, 0, 0] * 0 + 0.6, x[:, 0, 0, 0]], 1),
         torch.full((1, 3, 4, 4), 0.5),
         torch.tensor([0]),
@@ -96,7 +96,7 @@ def test_the_judge_counts_a_rounding_error_and_stops_at_a_real_one(norm):
             images[0, 0, 0, 0] += change
             return images
 
-        return trial.attack(attack, make_threat(norm, radius), trial.clean())[0].item()
+        return verifier.attack(attack, make_threat(norm, radius), verifier.clean())[0].item()
 
     assert judged(0.05)
     assert not judged(0.25 + 1e-6)

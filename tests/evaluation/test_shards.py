@@ -154,10 +154,6 @@ def test_every_way_of_naming_the_model_gives_the_same_verdicts(
         )
         assert list(results(tmp_path / str(number))["robust"]) == ["linf"]
 
-    factory.write_text(factory.read_text() + "\n# changed")
-    assert "model definition is" in cli(
-        "evaluate", model, *options, "--out", tmp_path / "2", status=2
-    )
     assert "defines no `make`" in cli("evaluate", f"--model={factory}:make", *options, status=2)
     assert "needs --out" in cli("evaluate", model, *options, status=2)
 

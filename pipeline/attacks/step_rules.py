@@ -1,4 +1,4 @@
-"""Two ways up a margin. Neither depends on the scale of the logits."""
+"""Two rules for the steps that raise a margin. Neither depends on the scale of the logits."""
 
 import math
 from dataclasses import dataclass
@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from pipeline.attacks.gradient import dot, per_image
-from pipeline.attacks.search import Climbs, Move
+from pipeline.attacks.search import Move, Restarts
 from pipeline.runtime.randomness import Randomness
 from pipeline.threats import Threat
 
 
 @dataclass(frozen=True)
 class FrankWolfe:
-    """Cheap, and near the optimum on a smooth model. Most pairs are dropped after one step."""
+    """A cheap rule that nears the optimum on a smooth model, and drops most pairs at once."""
 
     threat: Threat
     steps: int
@@ -29,12 +29,12 @@ class FrankWolfe:
     def is_inside(self, steps: Tensor) -> Tensor:
         return torch.ones_like(steps, dtype=torch.bool)
 
-    def move(self, climbs: Climbs, margins: Tensor, gradient: Tensor) -> Move:
-        towards = self.threat.steepest(climbs.clean, gradient) - climbs.point
+    def move(self, restarts: Restarts, margins: Tensor, gradient: Tensor) -> Move:
+        towards = self.threat.steepest(restarts.clean, gradient) - restarts.point
         # The duality gap: all that the margin could still gain if the model were linear.
         gap = dot(gradient, towards)
         hopeful = margins + self.slack * gap >= 0
-        point = climbs.point + per_image(2 / (climbs.steps + 2)) * towards
+        point = restarts.point + per_image(2 / (restarts.steps + 2)) * towards
         promise = margins.where(hopeful, margins + gap)
         return Move(point.clamp(0, 1), hopeful, promise)
 
@@ -65,14 +65,16 @@ class Annealed:
     def is_inside(self, steps: Tensor) -> Tensor:
         return (steps > self.shrinking_steps) | (self.first_scale == 1)
 
-    def move(self, climbs: Climbs, margins: Tensor, gradient: Tensor) -> Move:
-        cooling = (1 + torch.cos(math.pi * climbs.steps / self.steps)) / 2
+    def move(self, restarts: Restarts, margins: Tensor, gradient: Tensor) -> Move:
+        cooling = (1 + torch.cos(math.pi * restarts.steps / self.steps)) / 2
         stride = self.first_stride * (0.03 + 0.97 * cooling)
-        scale = 1 + (self.first_scale - 1) * (1 - climbs.steps / self.shrinking_steps).clamp(min=0)
+        scale = 1 + (self.first_scale - 1) * (1 - restarts.steps / self.shrinking_steps).clamp(
+            min=0
+        )
         # Along the gradient, as far as takes it `stride` of the way along the steepest step.
-        steepest = self.threat.steepest(climbs.clean, gradient) - climbs.clean
+        steepest = self.threat.steepest(restarts.clean, gradient) - restarts.clean
         length = (stride * dot(steepest, steepest) / dot(gradient, steepest)).nan_to_num(0, 0, 0)
-        point = climbs.point + per_image(length) * gradient
-        point = self.threat.project(climbs.clean, point, scale[:, None])
-        gap = dot(gradient, climbs.clean + steepest - climbs.point)
+        point = restarts.point + per_image(length) * gradient
+        point = self.threat.project(restarts.clean, point, scale[:, None])
+        gap = dot(gradient, restarts.clean + steepest - restarts.point)
         return Move(point, margins + self.slack * gap >= 0, margins)

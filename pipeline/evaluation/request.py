@@ -1,0 +1,203 @@
+"""What a user asks of an evaluation. Each option is declared here alone, for every command.
+
+None stands for the default, which may depend on the model. This module does not import torch.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+from pydantic.fields import FieldInfo
+
+from pipeline.attacks.suites import SUITES
+from pipeline.config.components import anchored_reference
+from pipeline.config.documents import Section
+from pipeline.config.evaluation import parse_threats
+from pipeline.config.model import parse_model_args, parse_normalization
+from pipeline.config.names import anchored
+from pipeline.config.radii import Radii
+from pipeline.config.values import Count, Positive
+from pipeline.errors import InputError
+from pipeline.threats import THREATS, Threat, check_radii, make_threats
+from pipeline.threats.perceptual import PPGD
+
+
+@dataclass(frozen=True)
+class Option:
+    """How a field of `Request` is typed on the command line."""
+
+    name: str
+    metavar: str | None  # None for a flag
+    help: str
+    # An option that may be repeated has a function that reads all its values into a mapping.
+    parse_all: Callable[[list[str]], Mapping[str, Any]] | None = None
+
+    @staticmethod
+    def of(field: FieldInfo) -> "Option":
+        return next(each for each in field.metadata if isinstance(each, Option))
+
+
+def _checked_suite(name: str) -> str:
+    name = anchored_reference(SUITES.spelled(name), Path())
+    SUITES.find(name)
+    return name
+
+
+def _checked_threats(given: dict[str, float]) -> dict[str, float]:
+    radii = {
+        anchored_reference(THREATS.spelled(name), Path()): radius for name, radius in given.items()
+    }
+    check_radii(radii)
+    return radii
+
+
+def _checked_normalization(text: str) -> str:
+    parse_normalization(text)
+    return text
+
+
+_Path = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+
+
+class Request(Section):
+    model: Annotated[
+        str | None,
+        Option(
+            "--model",
+            "MODEL",
+            "In place of RUN: timm:NAME, torchvision:NAME, hf:NAME, or a class or function that "
+            "builds the network, as FILE.py:Name or module:Name.",
+        ),
+    ] = None
+    model_args: Annotated[
+        dict[str, str] | None,
+        Option("--model-arg", "KEY=VALUE", "An argument for --model. Repeat it.", parse_model_args),
+    ] = None
+    checkpoint: Annotated[
+        _Path | None, Option("--checkpoint", "FILE", "The weights to load into --model.")
+    ] = None
+    normalize: Annotated[
+        Annotated[str, AfterValidator(_checked_normalization)] | None,
+        Option(
+            "--normalize",
+            "NAME|MEAN:STD",
+            "The normalisation that --model expects, such as cifar10, imagenet or 0.5:0.5.",
+        ),
+    ] = None
+    weights: Annotated[
+        Literal["best", "last", "raw"] | None,
+        Option(
+            "--weights",
+            "best|last|raw",
+            "A run's best EMA by validation (default), its last EMA, or its raw weights.",
+        ),
+    ] = None
+    data: Annotated[
+        _Path | None,
+        Option("--data", "DATA", "A store, or a data set's own files. Default: the run's data."),
+    ] = None
+    suite: Annotated[
+        str,
+        AfterValidator(_checked_suite),
+        Option(
+            "--suite",
+            "SUITE",
+            "standard (all of AutoAttack), apgd (its two APGD attacks), fast (ours), or your own "
+            "as FILE.py:Name.",
+        ),
+    ] = "standard"
+    images: Annotated[
+        Count | None, Option("--images", "N", "Use only the first N test images.")
+    ] = None
+    threats: Annotated[
+        Annotated[Radii, AfterValidator(_checked_threats)] | None,
+        Option(
+            "--threat",
+            "NAME=RADIUS",
+            "Once for each threat, as in linf=8/255 or FILE.py:Name=0.5. Default: the run's "
+            "threats, or else the usual ones for the data.",
+            parse_threats,
+        ),
+    ] = None
+    ppgd: Annotated[
+        bool, Option("--ppgd", None, "Add the perceptual attack, as a column outside the union.")
+    ] = False
+    ppgd_network: Annotated[
+        Annotated[str, AfterValidator(lambda name: anchored(name, Path()))] | None,
+        Option(
+            "--ppgd-network",
+            "NETWORK",
+            "What measures its distance: alexnet (default), a file of AlexNet's weights, "
+            "timm:NAME, or self.",
+        ),
+    ] = None
+    ppgd_bound: Annotated[
+        Positive | None, Option("--ppgd-bound", "X", "Its bound. Default: 0.5.")
+    ] = None
+    save_adversarials: Annotated[
+        bool, Option("--save-adversarials", None, "Keep every image that the model got wrong.")
+    ] = False
+    deepen: Annotated[
+        _Path | None,
+        Option("--deepen", "EVAL", "Attack only the survivors of this finished evaluation."),
+    ] = None
+    seed: Annotated[int, Field(ge=0, lt=2**32), Option("--seed", "N", "The attacks' seed.")] = 0
+    chunk_size: Annotated[
+        Count | None,
+        Option("--chunk-size", "N", "Images in a chunk. Default: 250, or 50 if they are large."),
+    ] = None
+    batch_size: Annotated[
+        Count | None, Option("--batch-size", "N", "Images in a pass. Default: a whole chunk.")
+    ] = None
+    curve_images: Annotated[
+        Annotated[int, Field(ge=0)] | None,
+        Option("--curve-images", "N", "Images for accuracy against radius. Default: 100."),
+    ] = None
+
+    @property
+    def yardstick(self) -> str | None:  # TEMPORARY
+        return self.ppgd_network or ("alexnet" if self.ppgd or self.ppgd_bound else None)
+
+    def count_images(self, available: int) -> int:
+        if (self.images or 0) > available:
+            raise InputError(
+                f"--images {self.images}, but the test set has {available}. Ask for fewer."
+            )
+        return self.images or available
+
+    def names_the_union(self) -> bool:
+        """Whether the threats replace the default ones, which those outside the union do not."""
+        return any(THREATS.find(name).in_union for name in self.threats or {})
+
+    def threat_radii(self, defaults: Mapping[str, float]) -> dict[str, float]:
+        radii = {} if self.names_the_union() else dict(defaults)
+        radii |= self.threats or {}
+        if self.ppgd or self.ppgd_network or self.ppgd_bound:
+            radii[PPGD.norm] = self.ppgd_bound or radii.get(PPGD.norm, PPGD.usual_radius)
+        return radii
+
+    def make_threats(self, radii: Mapping[str, float]) -> list[Threat]:
+        return [
+            replace(threat, network=self.ppgd_network)
+            if self.ppgd_network and isinstance(threat, PPGD)
+            else threat
+            for threat in make_threats(radii)
+        ]
+
+    def fetch(self) -> None:
+        """Download what the threats need, before a job on a node that may have no network."""
+        for threat in self.make_threats(self.threat_radii({})):
+            threat.loaded()
+
+    def words(self) -> list[str]:
+        """The options that make this request."""
+        words = []
+        for key, value in self.model_dump(exclude_defaults=True).items():
+            option = Option.of(type(self).model_fields[key])
+            if option.parse_all:
+                words += [f"{option.name}={name}={item}" for name, item in value.items()]
+            else:
+                words.append(f"{option.name}={value}" if option.metavar else option.name)
+        return words
