@@ -150,6 +150,11 @@ class Plan(Record):
         return {name: threat.radius for name, threat in self.threats.items() if threat.in_union}
 
     @property
+    def ppgd(self) -> Any:  # TEMPORARY
+        found = self.threats.get("ppgd")
+        return found and PerceptualResult(**found.settings, bound=0, accuracy=0)
+
+    @property
     def suite_name(self) -> str:
         return f"{self.deepens.suite}+{self.suite}" if self.deepens else self.suite
 

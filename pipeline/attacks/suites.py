@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from pipeline.config.components import Registry
 from pipeline.errors import InputError
@@ -21,10 +21,19 @@ if TYPE_CHECKING:
     from pipeline.attacks.gradient import Attack, Model
 
 
+class SuiteCost(NamedTuple):
+    """What a suite takes under three threats on a small NCAT model. `bench` estimates by it."""
+
+    passes: int  # for each image
+    calls: int  # forward and backward calls for each chunk, however few images are left in them
+
+
 class Suite(ABC):
     """An attack for `evaluate`. It only proposes images; the verifier decides what they prove."""
 
     takes_random_models: ClassVar[bool] = False
+    batches_per_chunk: ClassVar[int] = 1  # More lets it refill its batches as images are broken.
+    cost: ClassVar[SuiteCost | None] = None
 
     def takes(self, threat: Threat) -> bool:
         """Whether it can attack this threat. A built-in attack stands in where it cannot."""
@@ -54,6 +63,7 @@ class Standard(Suite):
     """All of AutoAttack."""
 
     attacks: ClassVar[tuple[str, ...]] = ("apgd-ce", "apgd-t", "fab-t", "square")
+    cost = SuiteCost(14_003, 29_400)
 
     def takes(self, threat: Threat) -> bool:
         return threat.autoattack_name is not None
@@ -84,10 +94,14 @@ class APGD(Standard):
     """AutoAttack's first two attacks, which papers on several norms report."""
 
     attacks = ("apgd-ce", "apgd-t")
+    cost = SuiteCost(2914, 6200)
 
 
 class Fast(Suite):
     """Our own attack, which spends its budget on the images that are nearly broken."""
+
+    batches_per_chunk = 8
+    cost = SuiteCost(111, 1050)
 
     def attack(
         self,

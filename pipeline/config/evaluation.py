@@ -9,8 +9,11 @@ from pipeline.config.radii import parse_radii
 from pipeline.errors import InputError
 
 
-def default_chunk_size(image_shape: Iterable[int]) -> int:
+def default_batch_size(image_shape: Iterable[int]) -> int:
     return 250 if math.prod(image_shape) <= 3 * 64 * 64 else 50
+
+
+default_chunk_size = default_batch_size  # TEMPORARY
 
 
 def parse_threats(options: Iterable[str]) -> dict[str, float]:

@@ -4,10 +4,9 @@ Names are only respelled here, so that a stored recipe is read without the code 
 `pipeline.threats.check_radii` checks that they exist.
 """
 
-import logging
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -35,9 +34,6 @@ def usual_radii(image_shape: Sequence[int]) -> dict[str, float]:
     return radii_for(image_shape)
 
 
-log = logging.getLogger(__name__)
-
-
 def plain_norm(name: Any) -> str:
     """`linf` from `Linf`, `L_inf` or `ℓ∞`, and likewise for other norms. Other names are kept."""
     spelling = {"_": None, "-": None, " ": None, "ℓ": "l", "∞": "inf"}
@@ -52,23 +48,6 @@ def parse_radii(given: Mapping[str, Any]) -> dict[str, float]:
     if not radii:
         raise InputError("no threat is given. Name at least one, such as linf=8/255.")
     return radii
-
-
-def check_radii_fit(radii: Mapping[str, float], image_shape: Iterable[int]) -> None:
-    """Refuse a ball that holds every image there is: its radius was meant in other units."""
-    for norm, usual in {"l2": 0.5, "l1": 12}.items():
-        if radii.get(norm, usual) < usual / 100:
-            log.warning(
-                f"The {norm} radius {radii[norm]:g} is so small that most images survive it. "
-                f"CIFAR-10's usual one is {usual}, not divided by 255."
-            )
-    values = math.prod(image_shape)
-    for norm, diameter in {"l2": math.sqrt(values), "l1": values}.items():
-        if radii.get(norm, 0) >= diameter:
-            raise InputError(
-                f"The {norm} radius {radii[norm]:g} can turn any image into any other, as pixels "
-                f"run from 0 to 1. Did you mean {radii[norm]:g}/255?"
-            )
 
 
 def _radius(norm: str, text: Any) -> float:

@@ -1,9 +1,4 @@
-"""Checking a model's gradients against its outputs, since attacks are only as good as they are.
-
-The gradient predicts how a step in a random direction changes the margin between an image's two
-best classes. Two passes measure that change. The error is the distance between the predicted and
-the measured changes over the larger of the two, so 0 is exact and about 1 is no use at all.
-"""
+"""Checking a model's gradients against its outputs, since attacks are only as good as they are."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,20 +7,18 @@ import torch
 from torch import Tensor
 
 from pipeline.artifacts.evaluations import INFLATED, GradientCheck
-from pipeline.attacks.ascent import ascend
-from pipeline.attacks.gradient import Model, dot, input_gradient, margin
+from pipeline.attacks.gradient import Model, input_gradient, margin
+from pipeline.attacks.slopes import Slopes
 from pipeline.evaluation.metered import seeded
 from pipeline.runtime.randomness import Randomness
 from pipeline.threats import Threat
 
 CHECKED_IMAGES = 32
-_DIRECTIONS = 4
 _LEVEL = 1 / 255
 # Over a step this short, a true gradient is nearly exact even on a rugged model.
 _TINY_STEP = _LEVEL / 64
 _WRONG = 0.2  # the error, on a quarter of the images, of a gradient that is not the model's own
 _POOR = 0.45  # the median error of a gradient that is a poor guide over half the radius
-_ATTACK_STEPS = 10
 _FEWEST_SURVIVORS = 4
 
 _ADVICE = (
@@ -40,11 +33,19 @@ def check_gradients(
     model: Model, images: Tensor, threats: Sequence[Threat], batch_size: int
 ) -> GradientCheck:
     """The same images and directions are used whatever the batch, the chunk and the seed."""
+
+    def same_draw(batch: Tensor) -> Tensor:
+        """A random model makes the same draw each time, or its noise would pass for a slope."""
+        with seeded(0, batch.device):
+            return model(batch)
+
     images = images[torch.arange(CHECKED_IMAGES, device=images.device) % len(images)]
     noise = Randomness(0).fork("offset").uniform_like(images)
     # Off the clean images, whose flat regions put max-pooling and ReLUs exactly on their kinks.
-    tiny = _Slopes(model, (images + 2 * _LEVEL * noise).clamp(0, 1), batch_size).errors(_TINY_STEP)
-    slopes, errors, warnings = _Slopes(model, images, batch_size), {}, []
+    tiny = Slopes(same_draw, (images + 2 * _LEVEL * noise).clamp(0, 1), batch_size).errors(
+        _TINY_STEP
+    )
+    slopes, errors, warnings = Slopes(same_draw, images, batch_size), {}, []
     # A straight-through gradient for rounding to 8 bits is wrong over a tiny step, but it is a
     # good guide over a whole level.
     if tiny.quantile(0.75) > _WRONG:
@@ -77,48 +78,3 @@ def has_zero_gradient(model: Model, images: Tensor, labels: Tensor, batch_size: 
         input_gradient(model, batch, partial(margin, labels=own))[1].flatten(1).any(1).all()
         for batch, own in zip(images.split(batch_size), labels.split(batch_size), strict=True)
     )
-
-
-class _Slopes:
-    """The gradients at some images, to be compared with the outputs around those images."""
-
-    def __init__(self, model: Model, images: Tensor, batch_size: int) -> None:
-        self._model, self._images, self._batch_size = model, images, batch_size
-        parts = [input_gradient(self._same_draw, batch, _gap) for batch in images.split(batch_size)]
-        logits, self._gradient = map(torch.cat, zip(*parts, strict=True))
-        self._best, self._second = logits.topk(2).indices.T
-
-    def errors(self, step: float) -> Tensor:
-        """Each image's error, over moves of `step` on every pixel."""
-        rows = []
-        for direction in range(_DIRECTIONS):
-            move = step * Randomness(0).fork(direction).signs_like(self._images)
-            ahead, behind = (self._images + move).clamp(0, 1), (self._images - move).clamp(0, 1)
-            change = margin(self._logits(ahead) - self._logits(behind), self._best, self._second)
-            rows.append(torch.stack([dot(self._gradient, ahead - behind), change]))
-        predicted, measured = torch.stack(rows, dim=2).double()
-        larger = predicted.norm(dim=1).maximum(measured.norm(dim=1))
-        return ((predicted - measured).norm(dim=1) / larger).nan_to_num(0)
-
-    def survivors(self, threat: Threat) -> int:
-        """How many of the images keep their class under a short gradient attack."""
-        batches = zip(
-            *(each.split(self._batch_size) for each in (self._images, self._best)), strict=True
-        )
-        attacked = [
-            ascend(self._model, batch, batch, threat, partial(margin, labels=best), _ATTACK_STEPS)
-            for batch, best in batches
-        ]
-        return int((self._logits(torch.cat(attacked)).argmax(1) == self._best).sum())
-
-    def _logits(self, images: Tensor) -> Tensor:
-        return torch.cat([self._same_draw(batch) for batch in images.split(self._batch_size)])
-
-    def _same_draw(self, images: Tensor) -> Tensor:
-        """A random model makes the same draw each time, or its noise would pass for a slope."""
-        with seeded(0, images.device):
-            return self._model(images)
-
-
-def _gap(logits: Tensor) -> Tensor:
-    return logits.topk(2).values.diff()

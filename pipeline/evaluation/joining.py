@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from pipeline.artifacts.evaluations import PLAN_FILE, EvaluationFolder, ModelInfo
+from pipeline.artifacts.evaluations import PLAN_FILE, EvaluationFolder, ModelInfo, Plan
 from pipeline.artifacts.runs import RunFolder
 from pipeline.errors import InputError
 from pipeline.evaluation.jobs import Job, open_job
@@ -33,10 +33,10 @@ def find_job(
         # A folder that cannot be read is passed over. If it is `out`, starting there says why.
         with suppress(InputError):
             saved = folder.plan()
-            if not saved.differences(job.plan):
-                return job, folder
+            if not saved.differences((same := _cut_like(job, saved)).plan):
+                return same, folder
             if folder.weights_file.exists() and _is_same_choice(job, saved.model):
-                earlier = open_job(request, device, folder.weights_file)
+                earlier = _cut_like(open_job(request, device, folder.weights_file), saved)
                 if not saved.differences(earlier.plan):
                     return earlier, folder
     return job, EvaluationFolder(out or _new_folder(job, request, run))
@@ -68,6 +68,13 @@ def join_job(
             raise
     job, folder = find_job(request, out, device)
     return start_job(job, folder), folder
+
+
+def _cut_like(job: Job, saved: Plan) -> Job:
+    """Release 0.1.0 had other default sizes, which its evaluations keep when they continue."""
+    unset = [key for key in ("chunk_size", "batch_size") if getattr(job.request, key) is None]
+    sizes = {key: getattr(saved, key) for key in unset if saved.format == 1}
+    return replace(job, plan=job.plan.model_copy(update=sizes))
 
 
 def _new_folder(job: Job, request: Request, run: RunFolder) -> Path:

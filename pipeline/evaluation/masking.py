@@ -32,7 +32,7 @@ from pipeline.evaluation.gradients import (
 from pipeline.evaluation.jobs import Job
 from pipeline.evaluation.metered import Metered, evaluating, seeded
 from pipeline.evaluation.verifier import Verifier
-from pipeline.recipes.loading import DEFAULT_RECIPE, load_recipe
+from pipeline.methods.ncat import NCAT
 from pipeline.runtime.progress import progress
 from pipeline.runtime.randomness import Randomness
 from pipeline.threats import Threat
@@ -84,7 +84,10 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
         )
     verifier = Verifier(model, *job.test_images(range(plan.images)), plan.batch_size)
     clean = verifier.clean()
-    method = (plan.model.recipe or load_recipe(DEFAULT_RECIPE)).method
+    # NCAT's objective, with the run's own settings where it has them.
+    settings = dict(NCAT.Settings()) | (
+        plan.model.recipe.method.settings if plan.model.recipe else {}
+    )
     attacks: dict[str, Attack] = {
         "suite": lambda model, images, labels, threat, *rest: suites[threat.norm].attack(
             model, images, labels, threat, *rest
@@ -93,7 +96,7 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
         "square": partial(run_autoattack, attacks=["square"], square_queries=queries),
         "noise": _in_batches(partial(noise_attack, draws=NOISE_DRAWS)),
         "nuclear": _in_batches(
-            partial(_nuclear_ascent, weight=method.weight, group_size=method.group_size)
+            partial(_nuclear_ascent, weight=settings["weight"], group_size=settings["group_size"])
         ),
     }
     if surrogate is not None:

@@ -20,13 +20,15 @@ class Metered:
     def __init__(self, model: nn.Module, before_pass: Callable[[], None]) -> None:
         self.module, self._before_pass = model, before_pass
         self.passes = Passes()
-        self._bad_gradients: Tensor | int = 0
+        self._bad_gradients: Tensor | None = None  # set in place, as in a captured step
 
     def __call__(self, images: Tensor) -> Tensor:
         self._before_pass()
         self.passes.forward += len(images)
         if not (images.requires_grad and torch.is_grad_enabled()):
             return self.finite(self.module(images.clone()))
+        if self._bad_gradients is None:
+            self._bad_gradients = torch.zeros((), dtype=torch.bool, device=images.device)
         hooked = images.view_as(images)
         hooked.register_hook(self._see_gradient)
         # The zero ties the logits to the input even where the model detaches it.
@@ -40,15 +42,23 @@ class Metered:
         lowest = logits.detach().masked_fill(masked, torch.inf).amin(1, keepdim=True)
         return torch.where(masked, lowest - lowest.abs() - 1, logits)
 
+    def replayed(self, forward: int, backward: int) -> None:
+        """Count the passes of a captured step, whose replay does not call this object."""
+        self._before_pass()
+        self.passes += Passes(forward=forward, backward=backward)
+
     def take_counts(self) -> tuple[Passes, bool]:
         """The passes since the last call, and whether any gradient was NaN or infinite."""
         counts = self.passes, bool(self._bad_gradients)
-        self.passes, self._bad_gradients = Passes(), 0
+        self.passes = Passes()
+        if self._bad_gradients is not None:
+            self._bad_gradients.zero_()
         return counts
 
     def _see_gradient(self, gradient: Tensor) -> Tensor:
         self.passes.backward += len(gradient)
-        self._bad_gradients = self._bad_gradients + ~gradient.sum().isfinite()
+        assert self._bad_gradients is not None
+        self._bad_gradients |= ~gradient.sum().isfinite()
         return gradient.nan_to_num(0, 0, 0).contiguous()
 
 

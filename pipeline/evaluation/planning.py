@@ -13,8 +13,7 @@ from torch import Tensor, nn
 
 from pipeline.artifacts.evaluations import INFLATED, DataInfo, ModelInfo, Plan, ThreatInfo
 from pipeline.attacks.suites import SUITES, Suite, suite_for
-from pipeline.config.components import short_name
-from pipeline.config.evaluation import default_chunk_size
+from pipeline.config.components import _source_of, short_name
 from pipeline.errors import InputError
 from pipeline.evaluation.guards import check_model, is_random
 from pipeline.evaluation.metered import evaluating, seeded
@@ -57,7 +56,7 @@ def make_plan(
             threats[threat.norm] = _describe(threat, source, short_name(name))
         if is_random(metered, first_images):
             _accept_random_model(attacks)
-    chunk_size = request.chunk_size or default_chunk_size(shape)
+    chunk_size, batch_size = request.chunk_and_batch_size(shape)
     curve_images = CURVE_IMAGES if request.curve_images is None else request.curve_images
     is_ours = request.suite in SUITES.built_in
     plan = Plan(
@@ -69,7 +68,7 @@ def make_plan(
         suite_sha256=None if is_ours else _code_digest(SUITES.find(request.suite)),
         seed=request.seed,
         chunk_size=chunk_size,
-        batch_size=min(request.batch_size or chunk_size, chunk_size),
+        batch_size=batch_size,
         curve_images=min(curve_images, count),
         save_adversarials=request.save_adversarials,
         behaviour=behaviour,
@@ -105,6 +104,8 @@ def _describe(threat: Threat, source: str, attack: str) -> ThreatInfo:
 def _code_digest(kind: type) -> str | None:
     """A hash of the file that defines a user's class, which comments and layout do not change."""
     with suppress(TypeError, OSError, SyntaxError, ValueError):  # A notebook's class has no file.
-        code = ast.unparse(ast.parse(Path(inspect.getfile(kind)).read_bytes()))
+        code = ast.unparse(
+            ast.parse(_source_of(Path(inspect.getfile(kind)).resolve()).read_bytes())
+        )
         return hashlib.sha256(f"{code}\n{kind.__name__}".encode()).hexdigest()[:16]
     return None

@@ -3,7 +3,7 @@
 None stands for the default, which may depend on the model. This module does not import torch.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 from pipeline.attacks.suites import SUITES
 from pipeline.config.components import anchored_reference
 from pipeline.config.documents import Section
-from pipeline.config.evaluation import parse_threats
+from pipeline.config.evaluation import default_batch_size, parse_threats
 from pipeline.config.model import parse_model_args, parse_normalization
 from pipeline.config.names import anchored
 from pipeline.config.radii import Radii
@@ -146,10 +146,10 @@ class Request(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32), Option("--seed", "N", "The attacks' seed.")] = 0
     chunk_size: Annotated[
         Count | None,
-        Option("--chunk-size", "N", "Images in a chunk. Default: 250, or 50 if they are large."),
+        Option("--chunk-size", "N", "Images in a chunk, the unit of work. Default: by the suite."),
     ] = None
     batch_size: Annotated[
-        Count | None, Option("--batch-size", "N", "Images in a pass. Default: a whole chunk.")
+        Count | None, Option("--batch-size", "N", "Images in a pass. Default: 250, or 50 if large.")
     ] = None
     curve_images: Annotated[
         Annotated[int, Field(ge=0)] | None,
@@ -166,6 +166,11 @@ class Request(Section):
                 f"--images {self.images}, but the test set has {available}. Ask for fewer."
             )
         return self.images or available
+
+    def chunk_and_batch_size(self, image_shape: Sequence[int]) -> tuple[int, int]:
+        usual = default_batch_size(image_shape)
+        chunk = self.chunk_size or usual * SUITES.find(self.suite).batches_per_chunk
+        return chunk, min(self.batch_size or usual, chunk)
 
     def names_the_union(self) -> bool:
         """Whether the threats replace the default ones, which those outside the union do not."""

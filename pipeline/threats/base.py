@@ -53,10 +53,6 @@ class Threat:
         return cls.project is not Threat.project and cls.steepest is not Threat.steepest
 
     @property
-    def order(self) -> int:
-        return 1 if self.sparse else 2
-
-    @property
     def budget(self) -> Scale:
         return self.radius if self.radius_fraction is None else self.radius * self.radius_fraction
 
