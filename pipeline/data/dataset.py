@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import ClassVar, Literal, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pipeline.artifacts.files import Record
+from pipeline.data.digests import image_digests
 from pipeline.data.loading.crops import Crops
 
 Split = Literal["train", "validation", "test"]
@@ -18,12 +19,20 @@ Pixels = tuple[Tensor, Tensor]
 
 
 class Description(Record):
+    """What others need to know of a data set."""
+
+    newest_format: ClassVar[int] = 2
+
+    format: int = 2
     name: str
     classes: list[str]
     image_shape: tuple[int, int, int]  # channels, height, width
     sizes: dict[Split, int]
     fingerprint: str  # of the pixels and labels, so it is the same for a store and its source
     photographs: bool = False  # training images are JPEGs of any size, cropped as they are loaded
+    radii: dict[str, float] | None = None  # those that papers use on this data, by threat
+    official: bool = False  # a standard set, split as it was published
+    kept_copies: int = 0  # training images that are also test images, and were kept on request
 
 
 class Dataset(Protocol):
@@ -40,6 +49,9 @@ class Dataset(Protocol):
     def held_out(self, split: Split, span: range) -> Pixels:
         """Consecutive images of the validation or test split."""
 
+    def digests(self, split: Split) -> np.ndarray | None:
+        """The digest of each image, in order, or None if they are not known."""
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -49,9 +61,10 @@ class Labelled:
     def __getitem__(self, rows: slice | np.ndarray) -> "Labelled":
         return Labelled(self.images[rows], self.labels[rows])
 
-    def tensors(self, span: range) -> Pixels:
-        part = self[span.start : span.stop]
-        return torch.tensor(part.images), torch.tensor(part.labels)
+
+def as_tensors(split: Labelled, span: range) -> Pixels:
+    part = split[span.start : span.stop]
+    return torch.tensor(part.images), torch.tensor(part.labels)
 
 
 class MemoryDataset:
@@ -82,7 +95,10 @@ class MemoryDataset:
             yield images[rows], labels[rows]
 
     def held_out(self, split: Split, span: range) -> Pixels:
-        return self.splits[split].tensors(span)
+        return as_tensors(self.splits[split], span)
+
+    def digests(self, split: Split) -> np.ndarray:
+        return image_digests(self.splits[split].images)
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

@@ -14,7 +14,10 @@ def open_dataset(path: Path) -> Dataset:
 
     Where NCAT_DATA_COPY names a copy of it, such as one on a node's own disk, that is read.
     """
-    path = Path(os.environ.get("NCAT_DATA_COPY") or path)
+    return read_dataset(Path(os.environ.get("NCAT_DATA_COPY") or path))
+
+
+def read_dataset(path: Path) -> Dataset:
     if not path.exists():
         raise InputError(
             f"There is no data at {path}. Check the path, or run `ncat-pipeline prepare`."

@@ -12,6 +12,7 @@ from pipeline.artifacts.behaviour import Behaviour
 from pipeline.artifacts.checkpoints import has_checkpoint, is_finished, load_checkpoint
 from pipeline.artifacts.files import Record
 from pipeline.artifacts.runs import RunFolder
+from pipeline.artifacts.seen import NOT_RECORDED, SeenImages
 from pipeline.artifacts.tensors import read_header, read_tensors, under, write_tensors
 from pipeline.config.names import is_built_in
 from pipeline.config.recipe import Recipe
@@ -38,6 +39,7 @@ class WeightsHeader(Record):
     collapse: str | None = None  # what the validation before these weights found
     unfinished: bool = False  # whether the run had further to go when these were taken from it
     behaviour: Behaviour | None = None  # of a network whose code is not in this package
+    seen: SeenImages = NOT_RECORDED  # the images that these weights were trained and chosen on
 
 
 def save_weights(path: Path, model: Classifier, header: WeightsHeader) -> None:

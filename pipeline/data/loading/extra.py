@@ -15,6 +15,7 @@ from numpy.lib import format as npy
 from pipeline.artifacts.files import cache_folder, remove_partial_files, replacing
 from pipeline.artifacts.locks import locked
 from pipeline.data.dataset import Description, Pixels, to_device
+from pipeline.data.digests import image_digests
 from pipeline.errors import InputError
 from pipeline.runtime.randomness import Randomness
 
@@ -52,6 +53,9 @@ class ExtraImages:
         images, labels = np.asarray(self._images[rows]), self._labels[rows].astype(np.int64)
         pixels = to_device(torch.from_numpy(images), device)
         return pixels, to_device(torch.from_numpy(labels), device)
+
+    def digests(self) -> np.ndarray:
+        return image_digests(np.asarray(self._images))
 
     def _map(self, path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
         if member.compress_type == zipfile.ZIP_STORED:

@@ -51,8 +51,8 @@ def decoding_threads() -> int:
 class JpegReader:
     """The file is mapped, so it may be larger than memory and ranks share what is cached."""
 
-    def __init__(self, path: Path, side: int) -> None:
-        reader, self._side = Reader(str(path)), side
+    def __init__(self, path: Path, channels: int, side: int) -> None:
+        reader, self._channels, self._side = Reader(str(path)), channels, side
         self._file = np.asarray(np.memmap(path, np.uint8, mode="r"))
         images, labels = (reader.metadata[name] for name in reader.metadata.dtype.names)
         columns = images["data_ptr"], reader.alloc_table["size"], images["height"], images["width"]
@@ -68,9 +68,9 @@ class JpegReader:
             for indices in order:
                 waiting.append(self._begin(indices, crops, pool, device))
                 if len(waiting) > _BATCHES_AHEAD:
-                    yield _finish(*waiting.popleft(), device)
+                    yield self._finish(*waiting.popleft(), device)
             while waiting:
-                yield _finish(*waiting.popleft(), device)
+                yield self._finish(*waiting.popleft(), device)
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -86,8 +86,9 @@ class JpegReader:
         ]
         return (images, torch.from_numpy(self._labels[indices])), tasks
 
-
-def _finish(batch: Pixels, tasks: list[Future[int]], device: torch.device) -> Pixels:
-    if any(task.result() for task in tasks):
-        raise PipelineError("A JPEG in the store cannot be decoded. Prepare the store again.")
-    return to_device(batch[0], device), to_device(batch[1], device)
+    def _finish(self, batch: Pixels, tasks: list[Future[int]], device: torch.device) -> Pixels:
+        if any(task.result() for task in tasks):
+            raise PipelineError("A JPEG in the store cannot be decoded. Prepare the store again.")
+        # FFCV decodes a grey JPEG into three equal channels.
+        images = to_device(batch[0], device)[..., : self._channels].contiguous()
+        return images, to_device(batch[1], device)

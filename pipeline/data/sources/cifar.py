@@ -67,7 +67,7 @@ def _identify(batches: dict[str, np.ndarray], source: Path, suffix: str) -> str:
             f"{altered[0]}{suffix} in {source} is damaged or altered: it does not have the "
             f"official checksum. {_AGAIN}"
         )
-    log.warning("%s is not the official CIFAR-10, so results will name it cifar10-custom.", source)
+    log.info("%s is not the official CIFAR-10, so results will name it cifar10-custom.", source)
     return "cifar10-custom"
 
 

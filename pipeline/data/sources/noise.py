@@ -51,3 +51,6 @@ class Noise:
         pixels = torch.randint(256, shape, generator=generator, dtype=torch.uint8)
         labels = torch.randint(len(self.description.classes), [len(span)], generator=generator)
         return pixels, labels
+
+    def digests(self, split: Split) -> None:
+        return None

@@ -40,7 +40,7 @@ with _keeping_thread_count():
 # We copy batches to the GPU ourselves. FFCV's thread would open a context on GPU 0 from every rank.
 epoch_iterator.IS_CUDA = False
 
-__all__ = ["BetonReader", "Reader", "imdecode", "resize_crop", "write_beton"]
+__all__ = ["BetonReader", "Reader", "imdecode", "resize_crop", "stored_arrays", "write_beton"]
 
 
 def write_beton(
@@ -77,6 +77,14 @@ def _place_jpeg(row: np.ndarray, jpeg: Jpeg, malloc: Callable[[int], Any]) -> No
     row["mode"], row["height"], row["width"] = IMAGE_MODES["jpg"], jpeg.height, jpeg.width
     row["data_ptr"], storage = malloc(len(jpeg.data))
     storage[:] = np.frombuffer(jpeg.data, np.uint8)
+
+
+def stored_arrays(path: Path) -> Iterator[np.ndarray]:
+    """The images of a file of arrays, in order."""
+    reader, file = Reader(str(path)), np.asarray(np.memmap(path, np.uint8, mode="r"))
+    shape = tuple(map(int, reader.handlers["image"].shape))
+    for _, start, size in reader.alloc_table.tolist():
+        yield file[start : start + size].reshape(shape)
 
 
 class BetonReader:
