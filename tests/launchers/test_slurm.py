@@ -22,29 +22,13 @@ from launchers.status import tail
 from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.locks import locked
 from pipeline.artifacts.metrics import read_metrics
-from scripts.slurm_cluster import LocalSlurm, unavailable
 from tests.support import TINY, run, wait_for
 
-pytestmark = [pytest.mark.slurm, pytest.mark.skipif(bool(unavailable()), reason=str(unavailable()))]
+pytestmark = pytest.mark.slurm
 
 RECIPE = ["cifar10-small", *TINY, "train.epochs=8", "train.validate_every=8"]
 EVALUATION = ["--suite=fast", "--images=30", "--chunk-size=10", "--threat=linf=0.05"]
 AWKWARD = "a b'c\"d $(touch pwned) `touch pwned` 50%j%t%A:x"
-
-
-@pytest.fixture(scope="module")
-def running_slurm(tmp_path_factory):
-    with LocalSlurm(tmp_path_factory.mktemp("slurm")) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def slurm(running_slurm, monkeypatch, tmp_path):
-    monkeypatch.setenv("SLURM_CONF", running_slurm.environment["SLURM_CONF"])
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.chdir(tmp_path)
-    yield running_slurm
-    running_slurm.cancel_all()
 
 
 @pytest.fixture(scope="module")
