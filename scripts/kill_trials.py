@@ -32,7 +32,7 @@ _SLOW_TO_IMPORT = (
         "pipeline.training.start",
         "torch._dynamo",
     ),
-    *("pipeline.evaluation.pinning", "pipeline.reporting.terminal"),
+    *("pipeline.evaluation.joining", "pipeline.reporting.terminal"),
 )
 _RECIPE = [
     *("cifar10-small", "train.batch_size=16", "train.micro_batch=8", "method.group_size=8"),

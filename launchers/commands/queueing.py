@@ -8,6 +8,7 @@ import typer
 
 from pipeline.cli import options
 from pipeline.cli.app import path_option
+from pipeline.evaluation.request import Request
 
 if TYPE_CHECKING:
     from launchers.chain import Chain
@@ -26,7 +27,11 @@ DryRun = Annotated[
 ]
 
 
+@options.with_request(
+    without=("model", "model_args", "checkpoint", "normalize", "data", "deepen", "seed")
+)
 def submit(
+    request: Request,
     recipe: options.RecipeName,
     cluster_name: ClusterName,
     data: options.TrainingData,
@@ -37,16 +42,6 @@ def submit(
     sweep: Annotated[
         list[str] | None, typer.Option(metavar="KEY=A,B", help="One run for each value.")
     ] = None,
-    suite: options.Suite = "standard",
-    images: options.Images = None,
-    threats: options.Threats = None,
-    ppgd: options.Ppgd = False,
-    ppgd_network: options.PpgdNetwork = None,
-    ppgd_bound: options.PpgdBound = None,
-    weights: options.Weights = None,
-    save_adversarials: options.SaveAdversarials = False,
-    chunk_size: options.ChunkSize = None,
-    batch_size: options.BatchSize = None,
     dry_run: DryRun = False,
 ) -> None:
     """Queue training, evaluation and the report, from the first stage that is unfinished."""
@@ -55,7 +50,6 @@ def submit(
 
     recipes = expand_sweep(recipe, overrides or [], sweep or [])
     cluster = load_cluster(cluster_name, nodes, shards)
-    request = options.make_request(locals())
     from launchers.chain import training_chain
 
     # Standard output is for the scripts or the job ids.
@@ -66,30 +60,15 @@ def submit(
         print(f"Curves:  tensorboard --logdir {shlex.quote(str(out))}")
 
 
+@options.with_request()
 def evaluate(
+    request: Request,
     cluster_name: ClusterName,
-    run: options.Run = None,
-    model: options.OutsideModel = None,
-    data: options.TestData = None,
     out: options.EvaluationOut = None,
     shards: Shards = None,
-    suite: options.Suite = "standard",
-    images: options.Images = None,
-    threats: options.Threats = None,
-    ppgd: options.Ppgd = False,
-    ppgd_network: options.PpgdNetwork = None,
-    ppgd_bound: options.PpgdBound = None,
-    weights: options.Weights = None,
-    save_adversarials: options.SaveAdversarials = False,
-    deepen: options.Deepen = None,
-    seed: options.Seed = 0,
-    chunk_size: options.ChunkSize = None,
-    batch_size: options.BatchSize = None,
-    curve_images: options.CurveImages = None,
     dry_run: DryRun = False,
 ) -> None:
     """Queue the evaluation of a run or an outside model, and its report."""
-    request = options.make_request(locals())
     from launchers.cluster import load_cluster
 
     cluster = load_cluster(cluster_name, shards=shards)
@@ -101,6 +80,7 @@ def evaluate(
 
 
 def launch(chain: "Chain", cluster: "Cluster", dry_run: bool) -> None:
+    """Submit the chain and say where its results will be, or only print its scripts."""
     from launchers.records import LaunchFolder
     from launchers.submitting import batch_scripts, submit_chain
 

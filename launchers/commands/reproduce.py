@@ -9,11 +9,15 @@ import typer
 from launchers.commands.queueing import ClusterName, DryRun, Nodes, Shards, launch
 from pipeline.cli import options
 from pipeline.cli.app import path_option
+from pipeline.config.documents import check
+from pipeline.evaluation.request import Request
 
 log = logging.getLogger("pipeline.reproduce")
 
 
+@options.with_request(only=("images", "ppgd_network"))
 def reproduce(
+    request: Request,
     experiment: Annotated[
         Literal["table1", "table2", "table3", "figure1"], typer.Argument(help="From the paper.")
     ],
@@ -33,9 +37,10 @@ def reproduce(
     ] = None,
     nodes: Nodes = None,
     shards: Shards = None,
-    suite: Annotated[str | None, typer.Option(metavar="standard|apgd|fast")] = None,
-    images: options.Images = None,
-    ppgd_network: options.PpgdNetwork = None,
+    suite: Annotated[
+        str | None,
+        typer.Option(metavar="SUITE", help="Default: as for evaluate; with --small, fast."),
+    ] = None,
     dry_run: DryRun = False,
 ) -> None:
     """Queue the rows of one of the paper's tables or its Figure 1, and their report."""
@@ -44,8 +49,8 @@ def reproduce(
 
     chosen, cluster = EXPERIMENTS[experiment], load_cluster(cluster_name, nodes, shards)
     base, recipes = row_recipes(chosen, rows, small, overrides or [], out)
-    suite, ppgd = suite or ("fast" if small else "standard"), chosen.ppgd
-    request = options.make_request(locals())
+    suite = suite or ("fast" if small else request.suite)
+    request = check(Request, dict(request) | {"suite": suite, "ppgd": chosen.ppgd}, "Options")
 
     from launchers.chain import training_chain
     from pipeline.data.opening import open_dataset
@@ -57,7 +62,7 @@ def reproduce(
             log.warning(
                 f"The paper's {experiment} and its radii are for {chosen.data}, not {name}."
             )
-        if small and images is None:
+        if small and request.images is None:
             request = request.model_copy(
                 update={"images": min(2000, dataset.description.sizes["test"])}
             )
