@@ -96,7 +96,7 @@ def row_recipes(
     for name, row in rows.items():
         own = [*row.overrides, *(() if small else experiment.full_rows.get(name, ()))]
         if row.curriculum:
-            own.append(f"method.radius_ramp={base.method.radius_ramp}")
+            own.append(f"method.radius_ramp={base.method.settings['radius_ramp']}")
         if row.fine_tunes:
             own.append(f"model.weights={json.dumps(str(out.resolve() / row.fine_tunes))}")
         recipes[name] = load(row.method, *own)
