@@ -129,6 +129,3 @@ class _CudaAsCpu(TorchFunctionMode):
         return func(
             *map(on_cpu, args), **{key: on_cpu(value) for key, value in (kwargs or {}).items()}
         )
-
-
-from pipeline.models.permissions import remember as remember  # noqa: E402  TEMPORARY

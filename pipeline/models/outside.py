@@ -1,7 +1,6 @@
 """Whatever model the user names: a run, an export, a library's, or any network and checkpoint."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from pipeline.artifacts.tensors import tensor_digest
 from pipeline.config.components import short_name
 from pipeline.config.model import Normalization, parse_normalization, typed_model_args
 from pipeline.config.names import anchored, architecture, is_built_in, is_factory, library_model
-from pipeline.data.sources.imagenet import all_classes
 from pipeline.errors import InputError
 from pipeline.models.architectures import build_network, input_channels
 from pipeline.models.classifier import Normalised, with_plain_logits
@@ -24,8 +22,6 @@ from pipeline.models.libraries import pretrained
 from pipeline.models.matching import match_state
 from pipeline.models.programs import load_program
 from pipeline.models.weights import WeightsHeader, is_foreign, read_any_state, read_weights
-
-log = logging.getLogger(__name__)
 
 
 def open_model(
@@ -164,40 +160,3 @@ def _with_weights(
             "normalised. Say so with --normalize, or give --normalize none."
         )
     return network, normalization
-
-
-class KeptLogits(nn.Module):
-    places: Tensor
-
-    def __init__(self, model: nn.Module, places: Tensor) -> None:
-        super().__init__()
-        self.model = model
-        self.register_buffer("places", places)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.model(images).index_select(1, self.places)
-
-
-def logits_for(classes: Sequence[str], info: ModelInfo, outputs: int) -> list[int] | None:
-    """Which of a model's logits are the data's classes, where that is not simply all in order.
-
-    A model with 1,000 that was not trained here is taken for ImageNet's.
-    """
-    known, is_imagenets = info.classes, not info.classes and outputs == len(all_classes())
-    if is_imagenets and (library_model(info.source) or set(classes) <= set(all_classes())):
-        known = all_classes()
-    if not known or known == list(classes):
-        return None
-    strangers = [name for name in classes if name not in known]
-    if len(strangers) == len(classes) == len(known):
-        log.warning(
-            f"The model's classes ({known[0]}, …) have other names than the data's "
-            f"({classes[0]}, …). They are matched by their order."
-        )
-        return None
-    if strangers:
-        raise InputError(
-            f"The model was not trained on {len(strangers)} of the data's classes, such as "
-            f"{strangers[0]}. Prepare the data with the model's own classes."
-        )
-    return [known.index(name) for name in classes]

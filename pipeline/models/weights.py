@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from pipeline.artifacts.behaviour import Behaviour
-from pipeline.artifacts.checkpoints import has_checkpoint, is_finished, load_checkpoint
+from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.files import Record
 from pipeline.artifacts.runs import RunFolder
 from pipeline.artifacts.seen import NOT_RECORDED, SeenImages
@@ -145,11 +145,8 @@ def _read_stored(source: Path, weights: str) -> tuple[State, WeightsHeader]:
 
 
 def _read_run(run: RunFolder, weights: str) -> tuple[State, WeightsHeader]:
-    run.record()
     # Asked first, so that a run that ends meanwhile cannot pass older weights off as final.
-    finished, last = is_finished(run.checkpoints), read_header(run.ema_file("last"), WeightsHeader)
-    if not has_checkpoint(run.checkpoints):  # They may have been deleted to save space.
-        finished = bool(last and last.step == last.total_steps)
+    finished, last = run.record().finished, read_header(run.ema_file("last"), WeightsHeader)
     path = run.ema_file("best" if weights == "best" and run.ema_file("best").exists() else "last")
     if not path.exists():
         raise InputError(f"{run.path} has saved no weights yet. Let it train to a checkpoint.")

@@ -1,10 +1,11 @@
-"""95% intervals for the choice of test images. They say nothing of a run's seed."""
+"""95% intervals for the choice of test images. They do not cover the choice of a run's seed."""
 
 import math
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import binomtest
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -16,24 +17,21 @@ class Estimate(NamedTuple):
     deviation: float | None = None  # over seeds
 
 
-def share(right: np.ndarray) -> Estimate:
-    """Wilson's score interval, which stays sensible at 0% and 100%."""
-    count, value = len(right), float(right.mean())
-    centre = value + _Z**2 / (2 * count)
-    half = _Z * math.sqrt(value * (1 - value) / count + (_Z / (2 * count)) ** 2)
-    low, high = ((centre + side * half) / (1 + _Z**2 / count) for side in (-1, 1))
-    return Estimate(value, max(0, low), min(1, high))
+def proportion(right: np.ndarray) -> Estimate:
+    """The proportion of ones, with Wilson's interval, which stays sensible at 0% and 100%."""
+    interval = binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
+    return Estimate(float(right.mean()), float(interval.low), float(interval.high))
 
 
 def mean_score(scores: np.ndarray) -> Estimate:
-    """For scores between 0 and 1: Agresti and Coull's interval, with two more at each end."""
+    """The mean of scores in [0, 1]. Agresti and Coull's interval adds two scores at each end."""
     padded = np.concatenate([scores, [0, 0, 1, 1]])
     centre, half = float(padded.mean()), _Z * float(padded.std()) / math.sqrt(len(padded))
     return Estimate(float(scores.mean()), max(0, centre - half), min(1, centre + half))
 
 
 def paired_difference(first: np.ndarray, second: np.ndarray) -> Estimate:
-    """`first` − `second` on the same images: Agresti and Min's interval for matched pairs."""
+    """`first` − `second` on the same images, with Agresti and Min's interval for pairs."""
     change = first.astype(float) - second
     # Half an image is added to each of the four cells of the two-by-two table.
     count, total, squares = len(change) + 2, float(change.sum()), float((change**2).sum()) + 1

@@ -1,4 +1,4 @@
-"""The figures that Sriramanan, Gor and Feizi (2022) published, for the settings that we share."""
+"""The figures that Sriramanan, Gor and Feizi (2022) published, each with its setting."""
 
 import math
 from collections.abc import Mapping
@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from pipeline.artifacts.evaluations import Results
 
-FIGURES = ("clean", "union", "average", "l1", "l2", "linf", "ppgd")
+# The columns of the paper's tables, in its order.
+SUMMARIES = {"clean": "Clean", "union": "Worst-case", "average": "Average"}
+COLUMNS = SUMMARIES | {"l1": "ℓ1", "l2": "ℓ2", "linf": "ℓ∞", "ppgd": "PPGD"}
+CREDIT = "The paper's rows are its authors' figures (Sriramanan, Gor and Feizi, 2022)."
 
 
 class PaperTable(NamedTuple):
@@ -14,9 +17,9 @@ class PaperTable(NamedTuple):
     data: str
     models: tuple[str, ...]
     radii: Mapping[str, float]
-    rows: Mapping[
-        str, tuple[float, ...]
-    ]  # attack steps, then as many FIGURES as it has, in per cent
+    # Each row has its attack steps, and then as many of the COLUMNS as were published, in per cent.
+    rows: Mapping[str, tuple[float, ...]]
+    note: str = CREDIT
 
     def covers(self, results: Results) -> bool:
         recipe = results.model.recipe
@@ -77,5 +80,6 @@ TABLES = [
             "NCAT-ℓ1, ResNet-18": (1, 64.9, 41.1, 43.9, 48.3, 41.4, 42.1, 26.6),
             "NCAT, ResNet-18": (1, 63.9, 41.5, 44.8, 46.8, 41.9, 45.7, 29.1),
         },
+        note=f"{CREDIT} Their PPGD is at 0.5 by AlexNet.",
     ),
 ]

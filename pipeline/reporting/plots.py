@@ -1,202 +1,155 @@
-"""The page's plots, each as an address that holds the picture itself."""
+"""A report's plots. Each is one panel, so that a paper or a narrow screen can take it alone."""
 
-import base64
-import io
 import itertools
-import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.image import imsave
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pipeline.artifacts.evaluations import ModelInfo
 from pipeline.artifacts.metrics import Line
-from pipeline.reporting.entries import Entry
-from pipeline.reporting.tables import HEADINGS
+from pipeline.config.values import format_radius
+from pipeline.methods import stored_cost
+from pipeline.reporting.drawing import Plot, accuracy_axes, finish, line_styles, new_axes
+from pipeline.reporting.entries import Entry, marked
+from pipeline.reporting.paper import SUMMARIES
 
-STYLE = {
-    "text.parse_math": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "ncat",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#e8e8e8",
-    "legend.frameon": False,
-}
 _MOST_POINTS = 500
-_MOST_CLASSES = 20
+_MOST_CLASSES = 15
+
+Runs = Mapping[str, Sequence[Line]]
 
 
-def training_curves(runs: Mapping[str, Sequence[Line]]) -> str:
-    figure, (loss, clean, union) = _panels(3)
-    for colour, lines in zip(_colours(), runs.values(), strict=False):
-        steps = [line for line in lines if line.get("loss") is not None]
-        steps = steps[:: 1 + len(steps) // _MOST_POINTS]
-        checks = [line for line in lines if "validation" in line]
-        loss.plot([line["epoch"] for line in steps], [line["loss"] for line in steps], color=colour)
-        for axes, name in ((clean, "clean"), (union, "union")):
-            scores = [line["validation"][name] for line in checks]
-            _points(axes, [line["epoch"] for line in checks], scores, colour)
-    loss.set(title="Training loss", xlabel="epoch")
-    for axes, name in ((clean, "clean"), (union, "union")):
-        axes.sharex(loss)
-        _as_accuracy(axes, title=f"Validation, {HEADINGS[name].lower()}", xlabel="epoch")
-    _legend(figure, loss, list(runs))
-    return _svg(figure)
+def training_curves(runs: Runs) -> Iterator[Plot]:
+    yield from _by_epoch(new_axes("Training loss", "epoch"), "training-loss", runs, "loss", float)
+    for name in ("clean", "union"):
+        axes = accuracy_axes(f"Validation, {SUMMARIES[name].lower()}", "epoch")
+        yield from _by_epoch(axes, f"validation-{name}", runs, "validation", itemgetter(name))
 
 
-def guard_curves(runs: Mapping[str, Sequence[Line]]) -> str | None:
-    """The paper's Figure 1."""
-    readings = {name: [line for line in lines if line.get("guard")] for name, lines in runs.items()}
-    if not any(readings.values()):
-        return None
-    figure, (one, many, loss) = _panels(3)
-    for colour, lines in zip(_colours(), readings.values(), strict=False):
-        epochs = [line["epoch"] for line in lines]
-        worst = [min(line["guard"].values(), key=lambda each: each["multi_step"]) for line in lines]
-        for axes, name in ((one, "one_step"), (many, "multi_step"), (loss, "loss")):
-            _points(axes, epochs, [reading[name] for reading in worst], colour)
-    _as_accuracy(one, title="Accuracy after one step", xlabel="epoch")
-    _as_accuracy(many, title="Accuracy after ten steps", xlabel="epoch")
-    loss.set(title="Cross-entropy after ten steps", xlabel="epoch")
-    _legend(figure, one, list(runs))
-    return _svg(figure)
+def guard_curves(runs: Runs) -> Iterator[Plot]:
+    """The paper's Figure 1, in each run's weakest threat."""
+
+    def weakest(name: str) -> Callable[[Any], float]:
+        return lambda guard: min(guard.values(), key=itemgetter("multi_step"))[name]
+
+    for name, axes in (
+        ("one_step", accuracy_axes("After one attack step", "epoch")),
+        ("multi_step", accuracy_axes("After ten attack steps", "epoch")),
+        ("loss", new_axes("Cross-entropy after ten steps", "epoch")),
+    ):
+        yield from _by_epoch(axes, f"guard-{name.replace('_', '-')}", runs, "guard", weakest(name))
 
 
-def cost(entries: Sequence[Entry]) -> str | None:
-    """Union accuracy against the passes of training, for entries that share their setting."""
+def cost(entries: Sequence[Entry], suffix: str) -> Iterator[Plot]:
+    """Union accuracy against the passes of training, for entries that are comparable."""
     models = {entry.results.model.source: entry.results.model for entry in entries}
 
     def passes(model: ModelInfo | None) -> float:
-        if not (model and model.recipe and model.total_steps):
+        if not (
+            model
+            and model.recipe
+            and (each := stored_cost(model.recipe.method))
+            and model.total_steps
+        ):
             return 0
-        method, source = model.recipe.method, model.recipe.model.weights
-        own = model.total_steps * model.recipe.train.batch_size * method.cost.passes
+        steps = (model.step or 0) if model.unfinished else model.total_steps
+        own = steps * model.recipe.train.batch_size * each.passes
+        source = model.recipe.model.weights
         return own + (passes(models.get(source)) if source and source != model.source else 0)
 
-    trained = [entry for entry in entries if passes(entry.results.model)]
-    if len(trained) < 2:
-        return None
-    figure, (by_cost, by_clean) = _panels(2, height=3.6)
-    markers = itertools.cycle("osD^vP<X>h*")
-    for colour, marker, entry in zip(_colours(), markers, trained, strict=False):
-        results = entry.results
-        by_cost.plot(passes(results.model) / 1e6, results.union, marker, color=colour)
-        by_clean.plot(results.clean, results.union, marker, color=colour)
-    by_cost.set(ylabel="worst-case accuracy", xlabel="millions of passes in training")
-    by_cost.update_datalim([(0, trained[0].results.union)])
-    by_clean.set(xlabel="clean accuracy")
-    by_clean.sharey(by_cost)
-    for axis in (by_cost.yaxis, by_clean.xaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-    _legend(figure, by_cost, [entry.label for entry in trained])
-    return _svg(figure)
+    def scatter(name: str, xlabel: str, points: list[tuple[float, Entry]]) -> Iterator[Plot]:
+        if len(points) < 2:
+            return
+        axes = new_axes(f"Worst-case accuracy against {name}", xlabel, "worst-case accuracy")
+        for style, (place, entry) in zip(line_styles(), points, strict=False):
+            axes.plot(place, entry.results.union, linestyle="none", **style)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        if name == "cost":
+            axes.update_datalim([(0, points[0][1].results.union)])
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(4))
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+        yield finish(axes, f"union-by-{name}{suffix}", [entry.marked_label for _, entry in points])
+
+    costs = [(passes(entry.results.model) / 1e6, entry) for entry in entries]
+    yield from scatter(
+        "cost", "millions of passes in training", [each for each in costs if each[0]]
+    )
+    yield from scatter(
+        "clean", "clean accuracy", [(entry.results.clean, entry) for entry in entries]
+    )
 
 
-def accuracy_against_radius(entries: Sequence[Entry]) -> str:
-    """For entries that have a curve."""
-    norms = list(dict.fromkeys(norm for entry in entries for norm in entry.results.radii))
-    figure, panels = _panels(len(norms))
-    for axes, norm in zip(panels, norms, strict=True):
-        unit, unit_name = (255, " × 255") if norm == "linf" else (1, "")
-        for colour, entry in zip(_colours(), entries, strict=False):
-            curve, radii, scores = entry.results.curve, [], []
-            if curve and norm in curve.accuracy:
-                radii = [
-                    unit * entry.results.radii[norm] * times for times in (0, *curve.multiples)
-                ]
-                scores = [entry.verdicts["clean"][: curve.images].mean(), *curve.accuracy[norm]]
-            _points(axes, radii, scores, colour)
-        _as_accuracy(axes, title=HEADINGS[norm], xlabel=f"radius{unit_name}")
-    _legend(figure, panels[0], [entry.label for entry in entries])
-    return _svg(figure)
+def accuracy_against_radius(entries: Sequence[Entry], suffix: str) -> Iterator[Plot]:
+    """A plot for each threat of the union, for entries that are comparable."""
+    curves = [(entry, entry.results.curve) for entry in entries if entry.results.curve]
+    for name, radius in entries[0].results.radii.items() if curves else ():
+        unit, xlabel = (255, "radius × 255") if "/255" in format_radius(radius) else (1, "radius")
+        axes = accuracy_axes(entries[0].results.threats[name].label, xlabel)
+        for style, (entry, curve) in zip(line_styles(), curves, strict=False):
+            radii = [unit * radius * multiple for multiple in (0, *curve.multiples)]
+            scores = [entry.verdicts["clean"][: curve.images].mean(), *curve.accuracy[name]]
+            axes.plot(radii, scores, clip_on=False, markersize=3, **style)
+        yield finish(axes, f"radius-{name}{suffix}", [entry.marked_label for entry, _ in curves])
 
 
-def breakdown(entry: Entry) -> str:
-    """Which threats break which images, and accuracy by class."""
-    figure, (threats, classes) = _panels(2, height=3.4, width_ratios=(2, 3))
-    verdicts, norms, scores = entry.verdicts, list(entry.results.radii), entry.scores()
-    rows = np.column_stack([verdicts[norm] for norm in norms])[verdicts["clean"] == 1]
+def threats_breakdown(entry: Entry, suffix: str) -> Plot:
+    axes = new_axes(marked("Which threats break which images", _short_marks(entry)), "images")
+    verdicts, names = entry.verdicts, list(entry.results.radii)
+    labels = [entry.results.threats[name].label for name in names]
+    rows = np.column_stack([verdicts[name] for name in names])[verdicts["clean"] == 1]
     patterns = Counter(map(tuple, rows.tolist()))
     counts = {"wrong when clean": int((verdicts["clean"] == 0).sum())}
-    for pattern in sorted(itertools.product((0, 1), repeat=len(norms)), key=sum):
-        breakers = [HEADINGS[norm] for norm, right in zip(norms, pattern, strict=True) if not right]
-        only = " only" if len(breakers) < len(norms) else ""
-        counts[" and ".join(breakers) + only if breakers else "survive all"] = patterns[pattern]
+    for pattern in sorted(itertools.product((0, 1), repeat=len(names)), key=sum):
+        breakers = [label for label, right in zip(labels, pattern, strict=True) if not right]
+        only = " only" if len(breakers) < len(names) else ""
+        counts[", ".join(breakers) + only if breakers else "survive all"] = patterns[pattern]
     colours = ["#9a9a9a", *["C1"] * (len(counts) - 2), "C0"]
-    threats.bar_label(threats.barh(list(counts), list(counts.values()), color=colours), padding=2)
-    threats.set(title="Which threats break which images", xlabel="images")
-    threats.invert_yaxis()
+    axes.bar_label(axes.barh(list(counts), list(counts.values()), color=colours), padding=2)
+    axes.invert_yaxis()
+    return finish(axes, f"threats{suffix}")
 
-    labels, sizes = np.unique(verdicts["label"], return_counts=True)
-    shares = {
-        name: np.bincount(verdicts["label"], scores[name])[labels] / sizes
+
+def accuracy_by_class(entry: Entry, suffix: str) -> Plot:
+    labels, sizes = np.unique(entry.verdicts["label"], return_counts=True)
+    accuracy = {
+        name: np.bincount(entry.verdicts["label"], entry.scores()[name])[labels] / sizes
         for name in ("clean", "union")
     }
-    shown = np.sort(np.argsort(shares["union"], kind="stable")[:_MOST_CLASSES])
+    shown = np.sort(np.argsort(accuracy["union"], kind="stable")[:_MOST_CLASSES])
+    title = f"The {len(shown)} weakest classes" if len(shown) < len(labels) else "Accuracy by class"
+    axes = accuracy_axes(marked(title, _short_marks(entry)))
     for name, colour in (("clean", "#c4c4c4"), ("union", "C0")):
-        classes.bar(range(len(shown)), shares[name][shown], color=colour, label=HEADINGS[name])
+        axes.bar(range(len(shown)), accuracy[name][shown], color=colour, label=SUMMARIES[name])
     names = [entry.results.data.classes[label][:20] for label in labels[shown]]
-    classes.set_xticks(range(len(shown)), names, rotation=35, ha="right")
-    weakest = f", the {len(shown)} weakest" if len(shown) < len(labels) else ""
-    _as_accuracy(classes, title=f"Accuracy by class{weakest}")
-    classes.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    return _svg(figure)
+    axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", rotation_mode="anchor")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
+    return finish(axes, f"classes{suffix}")
 
 
-def picture(image: np.ndarray) -> str:
-    """An image in [0, 1], channels first."""
-    content = io.BytesIO()
-    imsave(
-        content, image.transpose(1, 2, 0).clip(0, 1), format="png", metadata={"Software": "ncat"}
-    )
-    return _address("image/png", content)
+def _short_marks(entry: Entry) -> tuple[str, ...]:
+    """Only the gravest, as a title has little room."""
+    return tuple(mark.partition(" at ")[0] for mark in entry.marks[:1])
 
 
-def _panels(
-    count: int, height: float = 2.9, width_ratios: Sequence[int] | None = None
-) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(10.5, height), layout="constrained")
-    return figure, list(figure.subplots(1, count, squeeze=False, width_ratios=width_ratios)[0])
-
-
-def _colours() -> "itertools.cycle[str]":
-    return itertools.cycle(f"C{number}" for number in range(10))
-
-
-def _points(axes: Axes, places: Sequence[float], scores: Sequence[float], colour: str) -> None:
-    # Unclipped, a point at 0% or 100% shows whole; but an empty line would break the layout.
-    axes.plot(places, scores, ".-", color=colour, clip_on=not scores)
-
-
-def _as_accuracy(axes: Axes, **labels: str) -> None:
-    axes.set(ylim=(0, 1), **labels)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-
-
-def _legend(figure: Figure, axes: Axes, labels: Sequence[str]) -> None:
-    figure.set_figheight(figure.get_figheight() + 0.2 * (len(labels) // 3))
-    # With a space in front, since matplotlib leaves out a label that starts with an underscore.
-    figure.legend(
-        axes.lines, [f" {label}" for label in labels], loc="outside lower center", ncols=3
-    )
-
-
-def _svg(figure: Figure) -> str:
-    content = io.BytesIO()
-    with warnings.catch_warnings():
-        # The browser draws the text, with its own fonts.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
-    return _address("image/svg+xml", content)
-
-
-def _address(kind: str, content: io.BytesIO) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+def _by_epoch(
+    axes: Axes, name: str, runs: Runs, key: str, value: Callable[[Any], float]
+) -> Iterator[Plot]:
+    """The plot of each run's metrics under this key, unless no run has any."""
+    labels = []
+    for style, (label, metrics) in zip(line_styles(), runs.items(), strict=False):
+        lines = [line for line in metrics if line.get(key) not in (None, {})]
+        if lines := lines[:: 1 + len(lines) // _MOST_POINTS]:
+            epochs, values = [line["epoch"] for line in lines], [value(line[key]) for line in lines]
+            # Unclipped, a point at 0% or 100% shows whole.
+            axes.plot(
+                epochs, values, clip_on=False, markersize=3, markevery=1 + len(lines) // 20, **style
+            )
+            labels.append(label)
+    if labels:
+        yield finish(axes, name, labels)

@@ -3,150 +3,231 @@
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import mean, stdev
+from typing import Literal
 
 from pipeline.config.documents import flatten
 from pipeline.config.values import format_radius
+from pipeline.methods import stored_cost
 from pipeline.reporting import paper
-from pipeline.reporting.entries import Entry
-from pipeline.reporting.intervals import Estimate, mean_score, paired_difference, share
+from pipeline.reporting.entries import SEE_WARNING, UNFINISHED, UNTRUSTED, Entry
+from pipeline.reporting.intervals import Estimate, mean_score, paired_difference, proportion
+from pipeline.reporting.naming import Naming
 
-HEADINGS = {
-    "clean": "Clean",
-    "union": "Worst-case",
-    "average": "Average",
-    "l1": "ℓ1",
-    "l2": "ℓ2",
-    "linf": "ℓ∞",
-    "ppgd": "PPGD",
-}
 # With more evaluations than this, each is compared with the first only.
 ALL_PAIRS_UP_TO = 5
 
 
 @dataclass(frozen=True)
 class Row:
-    label: str
+    name: str
     suite: str
     images: int | None
-    steps: float | None
+    attack_steps: float | None
     figures: Mapping[str, Estimate]
-    suspect: bool = False
-    from_paper: bool = False
+    entries: Sequence[Entry] = ()  # what it was made from, which is nothing for the paper's rows
+    seeds: int = 0
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.seeds} seeds)" if self.seeds else self.name
+
+    @property
+    def is_untrusted(self) -> bool:
+        return not all(entry.results.trusted for entry in self.entries)
+
+    @property
+    def is_unfinished(self) -> bool:
+        return any(entry.results.model.unfinished for entry in self.entries)
+
+    @property
+    def has_warning(self) -> bool:
+        return any(entry.results.warnings for entry in self.entries)
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        if len(self.entries) == 1:
+            return self.entries[0].marks
+        marks = {
+            UNTRUSTED: self.is_untrusted,
+            UNFINISHED: self.is_unfinished,
+            SEE_WARNING: self.has_warning,
+        }
+        return tuple(mark for mark, applies in marks.items() if applies)
 
 
 @dataclass(frozen=True)
 class Table:
-    kind: str  # accuracy, seeds or difference
+    kind: Literal["accuracy", "seeds", "difference"]
     setting: str
     note: str
     rows: Sequence[Row]
+    intervals: bool = True  # whether they are shown
 
-    @property
-    def columns(self) -> list[str]:
-        return [name for name in HEADINGS if any(name in row.figures for row in self.rows)]
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """The heading of each figure: the paper's columns first, and then any other threats."""
+        headings = paper.COLUMNS | {
+            name: threat.label
+            for row in self.rows
+            for entry in row.entries
+            for name, threat in entry.results.threats.items()
+        }
+        present = {name for row in self.rows for name in row.figures}
+        return {name: heading for name, heading in headings.items() if name in present}
+
+    def is_best(self, row: Row, column: str) -> bool:
+        """Only figures that were measured here, and that can be trusted, compete."""
+        competes = row.entries and not row.is_untrusted and column in row.figures
+        return bool(competes) and row.figures[column].value == self._best.get(column)
+
+    @cached_property
+    def _best(self) -> dict[str, float]:
+        best = {}
+        for column in self.columns if self.kind != "difference" else ():
+            rows = [row for row in self.rows if row.entries and column in row.figures]
+            values = [row.figures[column].value for row in rows if not row.is_untrusted]
+            if len(rows) > 1 and values:
+                best[column] = max(values)
+        return best
 
 
-def build_tables(entries: Sequence[Entry]) -> list[Table]:
-    """Figures share a table only if they share their data, their radii and any PPGD settings."""
+def build_tables(
+    entries: Sequence[Entry], naming: Naming | None = None, intervals: bool = True
+) -> list[Table]:
+    """The entries already have the user's names and order, which the other rows get here."""
+    names = naming or Naming()
+
+    def named(rows: Iterable[Row]) -> list[Row]:
+        rows = [replace(row, name=names.name(row.name)) for row in rows]
+        return sorted(rows, key=lambda row: names.place(row.name))
+
     tables = []
     for group in comparable_groups(entries):
-        example = max(group, key=lambda entry: bool(entry.results.ppgd))
-        setting, published = describe_setting(example), list(_paper_rows(group))
-        note = "Accuracy in per cent, with 95% intervals."
-        if published:
-            note += " The paper's rows are its authors' figures (Sriramanan, Gor and Feizi, 2022)."
-        if any("ppgd" in row.figures for row in published):
-            note += " Their PPGD is at 0.5 by AlexNet."
+        setting = describe_setting(group)
+        published = [
+            each for each in paper.TABLES if any(each.covers(entry.results) for entry in group)
+        ]
+        rows = [
+            *map(_measured_row, group),
+            *named(row for each in published for row in _paper_rows(each)),
+        ]
+        note = "Accuracy in per cent" + (", with 95% intervals." if intervals else ".")
+        note = " ".join(dict.fromkeys([note, *(each.note for each in published)]))
+        paired = ", with paired 95% intervals." if intervals else "."
         tables += [
-            Table("accuracy", setting, note, [*map(_measured_row, group), *published]),
+            Table("accuracy", setting, note, rows, intervals),
             Table(
-                "seeds", setting, "Mean ± standard deviation over seeds.", list(_seed_rows(group))
+                "seeds", setting, "Mean ± standard deviation over seeds.", named(_seed_rows(group))
             ),
             Table(
                 "difference",
                 setting,
-                "Differences in points on the same images, with paired 95% intervals.",
+                f"Differences in points on the same images{paired}",
                 list(_difference_rows(group)),
+                intervals,
             ),
         ]
     return [table for table in tables if table.rows]
 
 
 def comparable_groups(entries: Sequence[Entry]) -> list[list[Entry]]:
-    groups, first_ppgd = defaultdict(list), dict[object, str | None]()
-    settings = [(entry.results.data.fingerprint, *entry.results.radii.items()) for entry in entries]
-    perceptual = [
-        entry.results.ppgd.identity() if entry.results.ppgd else None for entry in entries
-    ]
-    for setting, ppgd in zip(settings, perceptual, strict=True):
-        first_ppgd[setting] = first_ppgd.get(setting) or ppgd
-    for entry, setting, ppgd in zip(entries, settings, perceptual, strict=True):
-        groups[setting, ppgd or first_ppgd[setting]].append(entry)
-    return list(groups.values())
+    """Entries go together if they have the same data and union, and no other threat differs."""
+    groups: list[tuple[object, dict[str, object], list[Entry]]] = []
+    for entry in entries:
+        setting = entry.results.data.fingerprint, entry.results.radii
+        threats = {name: threat.identity for name, threat in entry.results.threats.items()}
+        for their_setting, their_threats, members in groups:
+            if setting == their_setting and their_threats | threats == threats | their_threats:
+                their_threats |= threats
+                members.append(entry)
+                break
+        else:
+            groups.append((setting, dict(threats), [entry]))
+    return [members for _, _, members in groups]
 
 
-def describe_setting(entry: Entry) -> str:
-    radii = (
-        f"{HEADINGS[norm]} {format_radius(radius)}" for norm, radius in entry.results.radii.items()
-    )
-    text, ppgd = f"{entry.results.data.name} at {', '.join(radii)}", entry.results.ppgd
-    return f"{text}; PPGD {ppgd.bound:g} by {ppgd.network}, outside the union" if ppgd else text
+def describe_setting(group: Sequence[Entry]) -> str:
+    threats = {name: threat for entry in group for name, threat in entry.results.threats.items()}
+    inside: list[str] = []
+    outside: list[str] = []
+    for threat in threats.values():
+        text = f"{threat.label} {format_radius(threat.radius)} {threat.detail}".strip()
+        (inside if threat.in_union else outside).append(text)
+    text = f"{group[0].results.data.name} at {', '.join(inside)}"
+    return f"{text}; {', '.join(outside)}, outside the union" if outside else text
 
 
 def _measured_row(entry: Entry) -> Row:
     results, recipe = entry.results, entry.results.model.recipe
     figures = {
-        name: (mean_score if name == "average" and len(results.radii) > 1 else share)(scores)
+        name: (mean_score if name == "average" and len(results.radii) > 1 else proportion)(scores)
         for name, scores in entry.scores().items()
     }
-    steps = round(recipe.method.cost.attack_steps, 2) if recipe else None
-    return Row(entry.label, results.suite, results.images, steps, figures, bool(results.warnings))
+    cost = stored_cost(recipe.method) if recipe else None
+    steps = round(cost.attack_steps, 2) if cost else None
+    others = [
+        f"{threat.label} by {threat.attack}"
+        for threat in results.threats.values()
+        if threat.in_union and threat.attack != results.suite
+    ]
+    return Row(
+        entry.label, "; ".join([results.suite, *others]), results.images, steps, figures, [entry]
+    )
 
 
-def _paper_rows(group: Sequence[Entry]) -> Iterator[Row]:
-    for table in paper.TABLES:
-        if any(table.covers(entry.results) for entry in group):
-            for name, (steps, *values) in table.rows.items():
-                figures = {
-                    key: Estimate(value / 100)
-                    for key, value in zip(paper.FIGURES, values, strict=False)
-                }
-                label = f"{name} (paper, Table {table.number})"
-                yield Row(label, "AutoAttack", None, steps, figures, from_paper=True)
+def _paper_rows(table: paper.PaperTable) -> Iterator[Row]:
+    for name, (steps, *values) in table.rows.items():
+        figures = {
+            key: Estimate(value / 100) for key, value in zip(paper.COLUMNS, values, strict=False)
+        }
+        yield Row(f"{name} (paper, Table {table.number})", "AutoAttack", None, steps, figures)
 
 
 def _seed_rows(group: Sequence[Entry]) -> Iterator[Row]:
-    """One row for each set of runs that differ in their seed alone, named by what sets it apart."""
+    """One row for each set of runs that differ in their seed alone, named by what sets it apart.
+
+    Runs are averaged only at the same stage: all finished, or all at one step.
+    """
     families: dict[str, dict[int, Entry]] = defaultdict(dict)
-    for entry in group:
-        results = entry.results
-        if recipe := results.model.recipe:
-            settings = flatten(recipe.identity()) | {"seed": None, "weights": results.model.weights}
-            key = json.dumps(settings | {"suite": results.suite, "images": results.images})
-            families[key][recipe.seed] = entry
+    # Where a run was evaluated twice, the lower figure comes later and is the one that counts.
+    for entry in sorted(group, key=lambda entry: -entry.results.union):
+        results, model = entry.results, entry.results.model
+        if model.recipe:
+            settings = flatten(model.recipe.identity()) | {
+                "seed": None,
+                "weights": model.weights,
+                "step": model.step if model.unfinished else "final",
+                "suite": results.suite,
+                "images": results.images,
+            }
+            families[json.dumps(settings, sort_keys=True)][model.recipe.seed] = entry
     repeated = [
         (json.loads(key), list(seeds.values())) for key, seeds in families.items() if len(seeds) > 1
     ]
+    places = {id(entry): place for place, entry in enumerate(group)}
+    repeated.sort(key=lambda family: min(places[id(entry)] for entry in family[1]))
     for settings, members in repeated:
         apart = [
             f"{key}={value}"
             for key, value in settings.items()
             if key not in ("suite", "images")
-            and any(other.get(key) != value for other, _ in repeated)
+            and any(other.get(key, value) != value for other, _ in repeated)
         ]
         rows = [_measured_row(entry) for entry in members]
-        shared = [name for name in HEADINGS if all(name in row.figures for row in rows)]
-        values = {name: [row.figures[name].value for row in rows] for name in shared}
-        yield Row(
-            f"{' '.join(apart) or settings['method.name']} ({len(rows)} seeds)",
-            rows[0].suite,
-            rows[0].images,
-            rows[0].steps,
-            {name: Estimate(mean(each), deviation=stdev(each)) for name, each in values.items()},
-            any(row.suspect for row in rows),
+        common = [name for name in rows[0].figures if all(name in row.figures for row in rows)]
+        values = {name: [row.figures[name].value for row in rows] for name in common}
+        yield replace(
+            rows[0],
+            name=" ".join(apart) or settings["method.name"],
+            figures={
+                name: Estimate(mean(each), deviation=stdev(each)) for name, each in values.items()
+            },
+            entries=members,
+            seeds=len(members),
         )
 
 
@@ -167,5 +248,5 @@ def _difference_rows(group: Sequence[Entry]) -> Iterator[Row]:
                 for name, scores in new.scores().items()
                 if name in before
             },
-            bool(old.results.warnings or new.results.warnings),
+            [new, old],
         )

@@ -12,8 +12,8 @@ from pipeline.config.radii import radii_for
 from pipeline.config.scaling import fit_to_images
 from pipeline.data.sources.noise import Noise
 from pipeline.errors import Stopped
+from pipeline.evaluation.classes import logits_for
 from pipeline.models.classifier import Blueprint, Classifier
-from pipeline.models.outside import logits_for
 from pipeline.recipes.loading import load_recipe, shipped_recipes
 from pipeline.runtime.world import World
 from pipeline.training.loader import TrainingLoader

@@ -1,17 +1,14 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.stats import binomtest
 
-from pipeline.reporting.intervals import mean_score, paired_difference, share
+from pipeline.reporting.intervals import mean_score, paired_difference, proportion
 
 
-@given(st.integers(0, 300), st.integers(1, 300))
-def test_a_shares_interval_is_scipys_wilson_interval(right, wrong):
-    estimate = share(np.repeat([1, 0], [right, wrong]))
-    expected = binomtest(right, right + wrong).proportion_ci(method="wilson")
-    assert (estimate.low, estimate.high) == pytest.approx(expected, abs=1e-9)
+def test_a_proportions_interval_ends_where_the_score_test_rejects():
+    estimate = proportion(np.arange(263) < 81)
+    for end in (estimate.low, estimate.high):
+        assert abs(81 / 263 - end) == pytest.approx(1.959964 * (end * (1 - end) / 263) ** 0.5)
+    assert proportion(np.zeros(20)).low == 0 < proportion(np.zeros(20)).high
 
 
 def test_the_other_intervals_cover_the_truth_95_times_in_100():
@@ -22,4 +19,7 @@ def test_the_other_intervals_cover_the_truth_95_times_in_100():
     means = [mean_score(row) for row in (first.astype(float) + second) / 2]
     assert 0.93 < np.mean([each.low <= 0.425 <= each.high for each in means]) < 0.97
     # Pairing is what makes it narrower than either figure's own interval.
-    assert differences[0].high - differences[0].low < share(first[0]).high - share(first[0]).low
+    assert (
+        differences[0].high - differences[0].low
+        < proportion(first[0]).high - proportion(first[0]).low
+    )
