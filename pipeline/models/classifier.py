@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.artifacts.files import Record
+from pipeline.artifacts.seen import SeenImages
 from pipeline.config.model import NORMALIZATIONS, ModelSettings, Normalization
 from pipeline.config.names import ACTIVATIONS, is_factory
 from pipeline.errors import InputError
@@ -62,6 +63,7 @@ class Classifier(Normalised):
             network.to(memory_format=torch.channels_last)
         super().__init__(network, settings.normalization, channels)
         self.blueprint = blueprint
+        self.seen: SeenImages | None = None  # for stored weights, the images that they have seen
 
 
 class _PlainLogits(nn.Module):

@@ -63,6 +63,7 @@ def read_weights(source: Path, weights: str = "best") -> tuple[Classifier, Weigh
         _load_checked(model, *_read_stored(source, "last"), source)  # The record is the EMA's.
         header = header.model_copy(update={"behaviour": None})
     _load_checked(model, state, header, source)
+    model.seen = header.seen
     return model.cpu().eval(), header
 
 

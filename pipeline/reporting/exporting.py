@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pipeline.artifacts.runs import RunFolder
 from pipeline.artifacts.tensors import tensor_digest
+from pipeline.data.seen import seen_by
 from pipeline.errors import InputError
 from pipeline.models.classifier import Classifier
 from pipeline.models.programs import save_program
@@ -26,6 +27,7 @@ def export_model(
     owner = RunFolder(out.resolve().parent.parent)
     if owner.exists() and out.resolve().parent == owner.checkpoints:
         raise InputError(f"--out {out} is among a run's own checkpoints. Export elsewhere.")
+    header = header.model_copy(update={"seen": seen_by(source, header.seen)})
     if kind == "folder":
         if not (entries := _evaluations_of(model, source, evaluations)):
             log.warning("These weights have no evaluation in the run, so the card has no figures.")

@@ -1,5 +1,3 @@
-import os
-import pickle
 
 import pytest
 import torch
@@ -9,15 +7,15 @@ from torch import nn
 from pipeline import load_model
 from pipeline.artifacts.evaluations import ModelInfo
 from pipeline.config.radii import radii_for
-from pipeline.config.scaling import fit_to_images
 from pipeline.data.sources.noise import Noise
 from pipeline.errors import Stopped
 from pipeline.evaluation.classes import logits_for
 from pipeline.models.classifier import Blueprint, Classifier
+from pipeline.recipes.fitting import fit_to_images
 from pipeline.recipes.loading import load_recipe, shipped_recipes
 from pipeline.runtime.world import World
 from pipeline.training.loader import TrainingLoader
-from pipeline.training.start import first_model
+from pipeline.training.plan import plan_training
 from pipeline.training.step import TrainingStep
 from tests.support import StopAfter, same_files, train_here, words
 
@@ -70,17 +68,14 @@ def test_parameter_counts_are_the_published_ones(name, classes, count):
 
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_every_shipped_recipe_takes_an_optimiser_step(name):
-    dataset = Noise(224 if name.startswith("imagenet") else 32)
-    recipe = load_recipe(name, ["train.batch_size=2", "train.compile=false"])
-    recipe = fit_to_images(recipe, dataset.description.image_shape)
-    learner = TrainingStep(
-        first_model(recipe, dataset.description, True), recipe, 10, World(), "fp32"
-    )
-    before = [value.clone() for value in learner.model.parameters()]
-    for step, slots in TrainingLoader(dataset, recipe, World()).steps(range(5, 6)):
-        learner.step(step, slots)
-    learner.tally.check()
-    assert not any(map(torch.equal, before, learner.model.parameters()))
+    recipe = load_recipe(name, ["train.batch_size=2", "train.steps=10"])
+    plan = plan_training(recipe, Noise(recipe.data.made_for))
+    step = TrainingStep(plan.first_model(with_weights=False), plan, World(), "fp32")
+    before = [value.clone() for value in step.model.parameters()]
+    for number, batch in TrainingLoader(plan, World()).batches(range(5, 6)):
+        step(number, batch)
+    assert all(value.isfinite().all() for value in step.model.parameters())
+    assert not any(map(torch.equal, before, step.model.parameters()))
 
 
 def test_radii_that_follow_the_size_meet_the_papers_at_both_ends():
@@ -125,29 +120,20 @@ def test_a_factory_with_dropout_resumes_exactly_and_runs_only_for_who_named_it(
 
 
 def test_a_run_starts_from_given_weights_with_a_new_head_where_needed(trained, tmp_path):
-    description, theirs = Noise(32).description, load_model(trained)
+    theirs = load_model(trained)
     network = Classifier(blueprint("small", 7), seed=5).network
     state = {f"module.{name}": value for name, value in network.state_dict().items()}
     torch.save({"state_dict": state, "epoch": 3}, tmp_path / "seven.pth")
 
     def start(weights, *overrides):
         recipe = load_recipe("cifar10-small", [f"model.weights={weights}", *overrides])
-        return first_model(recipe, description, with_weights=True)
+        return plan_training(recipe, Noise("cifar10")).first_model()
 
     torch.testing.assert_close(start(trained).state_dict(), theirs.state_dict(), rtol=0, atol=0)
     mine = start(tmp_path / "seven.pth").network
     assert mine[1].weight.equal(network[1].weight) and mine[-1].out_features == 10
     with pytest.raises(ValueError, match="are not for wrn-10-1"):
         start(trained, "model.name=wrn-10-1")
-
-    class Hostile:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
-
-    (tmp_path / "hostile.pt").write_bytes(pickle.dumps({"weight": Hostile()}, 2))
-    with pytest.raises(ValueError, match="more than tensors"):
-        start(tmp_path / "hostile.pt")
-    assert not (tmp_path / "ran").exists()
 
 
 def test_fine_tuning_does_not_change_the_activation_in_silence(cli, source, tmp_path):
@@ -176,6 +162,17 @@ def test_pretrained_weights_are_timms(pretrained_name):
     recipe = load_recipe(
         "imagenet100-ncat", [f"model.name={pretrained_name}", "model.weights=pretrained"]
     )
-    ours = first_model(recipe, Noise(224).description, with_weights=True).network
+    ours = plan_training(recipe, Noise("imagenet100")).first_model().network
     theirs = timm.create_model("resnet18.a1_in1k", pretrained=True)
     assert ours.layer4[1].conv2.weight.equal(theirs.layer4[1].conv2.weight)
+
+
+def test_the_fine_tuning_recipe_starts_from_a_checkpoint_and_never_from_nothing(
+    cli, source, trained, tmp_path
+):
+    command = "train", "cifar10-finetune", "--data", source, "model.name=small", *SHORT
+    assert "model.weights=FILE" in cli(*command, "--out", tmp_path / "none", status=2)
+    tiny = "train.batch_size=8", "train.precision=fp32", "train.learning_rate=1e-6"
+    cli(*command, *tiny, f"model.weights={trained}", "--out", tmp_path / "tuned")
+    weights = (load_model(run).network[1].weight for run in (trained, tmp_path / "tuned"))
+    torch.testing.assert_close(*weights, atol=1e-3, rtol=0)

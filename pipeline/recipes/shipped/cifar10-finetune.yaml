@@ -1,4 +1,4 @@
-# Three epochs of E-AT, which turn a CIFAR-10 model that withstands ℓ∞ into one that withstands all three.
+# Three epochs of E-AT, which make a CIFAR-10 model that withstands ℓ∞ withstand ℓ1 and ℓ2 too.
 # Name the model with model.name, model.args and model.weights.
 #
 # E-AT: Croce and Hein (2022).
