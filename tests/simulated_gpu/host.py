@@ -5,9 +5,12 @@ from contextlib import contextmanager, nullcontext
 import torch
 from torch import Tensor
 
+from tests.simulated_gpu.runtime import hardware
+
 aten = torch.ops.aten
 CPU = torch.device("cpu")
 PRODUCTS = {"convolution", "convolution_backward", "mm", "bmm", "addmm", "baddbmm", "dot", "mv"}
+_ROUNDING = torch.Generator()
 
 
 def each(function, value):
@@ -44,16 +47,22 @@ def on_host(value):
 def compute(operation, args, kwargs, generator=None):
     """The result for arguments on the host. A random operation draws from the CUDA generator."""
     name = operation.overloadpacket.__name__
-    if (
-        name in PRODUCTS
-        and args[0].dtype in (torch.bfloat16, torch.float16)
-        and "out" not in kwargs
-    ):
-        # A CPU without bf16 and fp16 in hardware would be a hundred times slower.
-        result = operation(*each(_cast_to(torch.float32), args), **kwargs)
-        return each(_cast_to(args[0].dtype), result)
+    if name in PRODUCTS and "out" not in kwargs:
+        return _product(operation, args, kwargs)
     with _drawing_from(generator) if generator else nullcontext():
         return _WITHOUT_CPU_KERNEL.get(name, operation)(*args, **kwargs)
+
+
+def _product(operation, args, kwargs):
+    """In float32 at least, as a CPU without bf16 and fp16 would be a hundred times slower."""
+    dtype = args[0].dtype
+    if any(tensor.dtype != dtype for tensor in tensors_in(args)):
+        raise RuntimeError(f"Expected all tensors to have the same type, in {operation}")
+    result = operation(*each(_cast_to(torch.promote_types(dtype, torch.float32)), args), **kwargs)
+    if operation is aten.convolution_backward.default and not hardware.deterministic:
+        for gradient in tensors_in(result):
+            gradient *= 1 + 1e-6 * torch.randn(gradient.shape, generator=_ROUNDING)
+    return each(_cast_to(dtype), result)
 
 
 def _cast_to(dtype):
