@@ -1,7 +1,7 @@
-"""All that needs a GPU, in under eight minutes, with neither FFCV nor a network.
+"""Every measurement that needs a GPU, in under eight minutes, with neither FFCV nor a network.
 
 `python -m benchmarks.gpu [--out FILE.json]` runs each part in a process of its own, with a time
-limit, and rewrites the file after each. Without a GPU it runs the same parts at a tiny size.
+limit, and rewrites the file after each. Without a GPU it runs the first three at a tiny size.
 """
 
 import json
@@ -15,41 +15,39 @@ from typing import Annotated
 import torch
 import typer
 
+from pipeline.runtime.torchrun import torchrun_command
+
 SECONDS = 470
 
 
-def parts(on_gpu: bool, bench_file: Path) -> dict[str, list[str]]:
+def parts(gpus: int, bench_file: Path) -> dict[str, list[str]]:
     """Arguments for Python, the most important first."""
-    tiny = [] if on_gpu else ["model.name=small", "train.batch_size=2", "train.epochs=1"]
-    bench = ["-m", "pipeline", "bench", f"--seconds={4 * on_gpu}", f"--out={bench_file}"]
+    tiny = [] if gpus else ["model.name=wrn-10-1", "train.batch_size=2"]
+    bench = ["-m", "pipeline", "bench", f"--seconds={4 if gpus else 0}", f"--out={bench_file}"]
+    cifar, step = [*bench, "cifar10-ncat", *tiny], ["-m", "benchmarks.step", "cifar10-ncat", *tiny]
     found = {
-        "cifar10-ncat, eager": [*bench, "cifar10-ncat", *tiny],
-        "beside the published step": [
-            "-m",
-            "benchmarks.step",
-            "cifar10-ncat",
-            *tiny,
-            f"--steps={50 if on_gpu else 2}",
-        ],
-        "tests": ["-m", "pytest", "-q", "-n0", "-m", "gpu", "tests/training/test_compiled.py"],
-        "cifar10-ncat, graphs": [*bench, "cifar10-ncat", *tiny, "train.compile=graphs"],
-        "imagenet100-ncat, eager": [*bench, "imagenet100-ncat", *tiny],
-        "fast suite": ["-m", "benchmarks.fast_suite", *([] if on_gpu else ["--tiny"])],
-        "imagenet100-ncat, graphs": [*bench, "imagenet100-ncat", *tiny, "train.compile=graphs"],
+        "cifar10-ncat": cifar,
+        "beside the published step": [*step, f"--steps={100 if gpus else 2}"],
+        "fast suite": ["-m", "benchmarks.fast_suite", *([] if gpus else ["--tiny"])],
     }
-    if not on_gpu:  # There are no CUDA graphs to capture, so once is enough.
-        del found["imagenet100-ncat, graphs"]
+    if gpus > 1:
+        found[f"cifar10-ncat on {gpus} GPUs"] = [*torchrun_command(gpus)[1:], *cifar]
+    if gpus:
+        found["cifar10-ncat, eager"] = [*cifar, "train.compile=false"]
+        found["imagenet100-ncat"] = [*bench, "imagenet100-ncat", "train.compile=capture"]
+        found["tests"] = ["-m", "pytest", "-q", "-n0", "-m", "gpu", "tests/training"]
+        found["cifar10-ncat, fused"] = [*cifar, "train.compile=graphs"]
     return found
 
 
 def main(out: Annotated[Path, typer.Option()] = Path("gpu-results.json")) -> None:
-    on_gpu, deadline = torch.cuda.is_available(), time.monotonic() + SECONDS
-    device = torch.cuda.get_device_name() if on_gpu else "CPU, at a tiny size"
+    gpus, deadline = torch.cuda.device_count(), time.monotonic() + SECONDS
+    device = torch.cuda.get_device_name() if gpus else "CPU, at a tiny size"
     results: dict[str, object] = {"device": device, "torch": torch.__version__}
     failed = []
     with tempfile.TemporaryDirectory() as folder:
         figures = Path(folder, "bench.json")
-        for name, words in parts(on_gpu, figures).items():
+        for name, words in parts(gpus, figures).items():
             figures.unlink(missing_ok=True)
             started, limit = time.monotonic(), max(1, min(180, deadline - time.monotonic()))
             # `timeout` ends a part's own children too, such as the compiler's workers.

@@ -1,7 +1,7 @@
-"""Every interface on a small and a large input, each beside a baseline in the same run.
+"""Commands and their parts on small and large inputs, each beside a baseline in the same run.
 
-`python -m benchmarks.interfaces CIFAR_STORE PHOTOGRAPHS [--only NAME]...` prints a Markdown table.
-PHOTOGRAPHS is a folder of class folders. Run it on quiet cores.
+`python -m benchmarks.interfaces CIFAR_STORE [--only NAME]...` prints a Markdown table. Run it on
+quiet cores.
 """
 
 import io
@@ -21,31 +21,25 @@ from typing import Annotated
 import numpy as np
 import torch
 import typer
-from PIL import Image
-from torchvision import transforms
 
-from benchmarks import loaders
+from benchmarks.step import make_step, plan_on_noise
 from launchers.cli import app as launcher
 from pipeline.artifacts.checkpoints import Position, load_checkpoint, save_checkpoint
 from pipeline.artifacts.evaluations import Chunk, EvaluationFolder
 from pipeline.attacks.gradient import input_gradient, losses_for
 from pipeline.cli import app
-from pipeline.config.catalog import METHODS
 from pipeline.data.dataset import held_out_images
 from pipeline.data.opening import open_dataset
-from pipeline.data.sources.noise import Noise
 from pipeline.evaluation.metered import evaluating
+from pipeline.methods import METHODS
 from pipeline.models.weights import load_model
 from pipeline.recipes.loading import load_recipe
-from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
 from pipeline.threats import make_threats
-from pipeline.training.loader import TrainingLoader
-from pipeline.training.start import first_model
-from pipeline.training.step import TrainingStep
-from pipeline.training.validation import validate
+from pipeline.training.state import step_state
+from pipeline.training.validator import accuracies
 
 # What was timed, its seconds, the baseline, and the baseline's seconds.
 Row = tuple[str, float, str, float]
@@ -67,20 +61,22 @@ def call(*words: object, app: typer.Typer = app) -> Callable[[], object]:
     return lambda: app([str(word) for word in words], standalone_mode=False)
 
 
-def make_learner(name: str, *overrides: str) -> tuple[TrainingStep, Callable[[], object]]:
-    """On random pixels. Also returns what takes a step."""
-    recipe, world = load_recipe(name, ["train.compile=false", *overrides]), World.from_environment()
-    dataset = Noise(224 if name.startswith("imagenet") else 32)
-    model = first_model(recipe, dataset.description, with_weights=False)
-    learner = TrainingStep(model, recipe, 1000, world, choose_precision("auto", world))
-    ((_, slots),) = TrainingLoader(dataset, recipe, world).steps(range(1))
-    return learner, lambda: learner.step(901, slots)
+def seconds_and_passes(method: str) -> tuple[float, float]:
+    """Of one ResNet-18 step on 16 images. An attack of several steps takes two."""
+    keys = {"steps", "l1_steps"} & {*METHODS.built_in[method].setting_names()}
+    settings = [f"method.name={method}", *(f"method.{key}=2" for key in keys)]
+    settings += ["train.batch_size=16", "train.compile=false", "model.weights=unread"]
+    world = World.from_environment()
+    plan, batch = plan_on_noise(world, "cifar10-ncat", *settings)
+    step = make_step(plan, batch, world)
+    cost = step.method.cost()
+    assert cost
+    return seconds(partial(step, plan.total_steps - 1, batch), 3), cost.passes
 
 
 @dataclass
 class Interfaces:
     cifar: Path
-    photographs: Path
     work: Path
 
     @cached_property
@@ -105,81 +101,25 @@ class Interfaces:
         ):
             yield f"`{words}`", process("-m", *words.split()), "`import torch`", baseline
 
-    def prepare(self) -> Iterator[Row]:
-        files, resize = sorted(self.photographs.glob("*/*")), transforms.Resize(256)
-        each = seconds(
-            lambda: [resize(Image.open(file).convert("RGB")) for file in files], 2
-        ) / len(files)
-        for name, copies in (("warm", 1), ("few", 2), ("many", 20)):
-            source = self.work / name
-            for file in files:
-                (source / file.parent.name).mkdir(parents=True, exist_ok=True)
-                for copy in range(copies):
-                    (source / file.parent.name / f"{copy}-{file.name}").symlink_to(file.resolve())
-            taken = seconds(
-                call("prepare", "folder", "--source", source, "--out", f"{source}-store")
-            )
-            if name != "warm":
-                count = copies * len(files)
-                yield (
-                    f"`prepare`, {count:,} photographs",
-                    taken,
-                    "decoding and resizing them in one thread",
-                    each * count,
-                )
-        for label, data, folder in (
-            ("CIFAR-10", self.cifar, None),
-            ("photographs", self.work / "many-store", self.work / "many"),
-        ):
-            theirs, ours = loaders.compare(data, folder, seconds=3)
-            yield (
-                f"Loading {label}, 100,000",
-                1e5 / ours,
-                "torchvision's `DataLoader`",
-                1e5 / theirs,
-            )
-
     def steps(self) -> Iterator[Row]:
         """A ratio of 1 means that a method costs its passes and no more."""
-        on_gpu = torch.cuda.is_available()
-        for recipe, batch in (
-            ("cifar10-ncat", 16),
-            ("cifar10-wrn-ncat", 4),
-            ("imagenet100-ncat", 4),
-        ):
-            settings = [f"train.batch_size={64 if on_gpu else batch}", "model.weights=unread"]
-            settings += ["method.steps=10" if on_gpu else "method.steps=2", "method.l1_steps=null"]
-            _, plain = make_learner(recipe, *settings, "method.name=plain")
-            each = seconds(plain, 3) / 3
-            for name in list(METHODS)[1:]:
-                own = [*settings, f"method.name={name}"]
-                passes = load_recipe(recipe, own).method.cost.passes
-                taken = seconds(make_learner(recipe, *own)[1], 2)
-                yield (
-                    f"`{name}` step, `{recipe}`",
-                    taken,
-                    f"{passes:g} passes of a plain step",
-                    passes * each,
-                )
+        found = {name: seconds_and_passes(name) for name in METHODS.built_in}
+        plain_seconds, plain_passes = found.pop("plain")
+        for name, (taken, passes) in found.items():
+            baseline = passes * plain_seconds / plain_passes
+            yield f"A step of `{name}`", taken, f"{passes:g} passes of a plain step", baseline
 
     def saving(self) -> Iterator[Row]:
+        world, plain = World.from_environment(), self.work / "plain.pt"
         for recipe in ("cifar10-small", "cifar10-wrn-ncat"):
-            learner, _ = make_learner(recipe)
-            state, folder, plain = learner.state_dict(), self.work / recipe, self.work / "plain.pt"
-            taken = seconds(partial(save_checkpoint, folder, state, Position()), 2)
-            yield (
-                f"Saving `{recipe}`",
-                taken,
-                "`torch.save`",
-                seconds(partial(torch.save, state, plain), 2),
-            )
-            taken = seconds(partial(load_checkpoint, folder), 2)
-            yield (
-                f"Resuming `{recipe}`",
-                taken,
-                "`torch.load`",
-                seconds(partial(torch.load, plain), 2),
-            )
+            step = make_step(*plan_on_noise(world, recipe, "train.compile=false"), world)
+            state, folder = step_state(step, world), self.work / recipe
+            ours = seconds(partial(save_checkpoint, folder, state, Position()), 2)
+            theirs = seconds(partial(torch.save, state, plain), 2)
+            yield f"Saving `{recipe}`", ours, "`torch.save`", theirs
+            ours = seconds(partial(load_checkpoint, folder), 2)
+            theirs = seconds(partial(torch.load, plain), 2)
+            yield f"Resuming `{recipe}`", ours, "`torch.load`", theirs
 
     def evaluation(self) -> Iterator[Row]:
         """A ratio of 1 means that all the time goes into the network."""
@@ -189,9 +129,9 @@ class Interfaces:
         with evaluating(model, world.device):
             each = seconds(lambda: input_gradient(model, images, losses_for(labels)), 5) / 250
         threats = make_threats(load_recipe("cifar10-small").radii)
-        taken = seconds(lambda: validate(model, dataset, 1000, threats, world, StopRequest()))
+        taken = seconds(lambda: accuracies(model, dataset, 1000, threats, world, StopRequest()))
         yield "Validation, 1,000 images", taken, "60 passes an image", 60_000 * each
-        for suite, count in (("fast", 50), ("fast", 500), ("apgd", 25), ("standard", 4)):
+        for suite, count in (("fast", 50), ("fast", 500), ("apgd", 25)):
             out = self.work / f"{suite}-{count}"
             taken = seconds(
                 call("evaluate", self.run, "--suite", suite, "--images", count, "--out", out)
@@ -207,23 +147,15 @@ class Interfaces:
     def reporting(self) -> Iterator[Row]:
         """The chunks are copies of one real chunk."""
         one = EvaluationFolder(self.work / "one")
-        seconds(
-            call(
-                "evaluate",
-                self.run,
-                "--suite=fast",
-                "--images=250",
-                "--curve-images=0",
-                "--out",
-                one.path,
-            )
-        )
+        settings = ["--suite=fast", "--images=250", "--chunk-size=250", "--curve-images=0"]
+        seconds(call("evaluate", self.run, *settings, "--out", one.path))
         chunk = one.read_chunk(one.plan(), 0)
         seconds(call("report", one.path, "--out", one.path / "report"))
         for count in (1000, 50_000):
             folder = EvaluationFolder(self.work / str(count))
             plan = one.plan().model_copy(update={"images": count})
             folder.adopt(plan)
+            shutil.copy(one.gradients_file, folder.gradients_file)
             for index in range(plan.chunks):
                 header = chunk.header.model_copy(update={"plan": plan.digest(), "index": index})
                 folder.write_chunk(Chunk(header, chunk.arrays))
@@ -256,18 +188,17 @@ def _read_chunks(folder: EvaluationFolder) -> list[dict[str, np.ndarray]]:
     return [dict(np.load(path)) for path in folder.chunks.glob("*.npz")]
 
 
-PARTS = ("start_up", "prepare", "steps", "saving", "evaluation", "reporting", "submit")
+PARTS = ("start_up", "steps", "saving", "evaluation", "reporting", "submit")
 
 
 def main(
     cifar: Path,
-    photographs: Path,
     only: Annotated[list[str] | None, typer.Option(help=", ".join(PARTS))] = None,
 ) -> None:
     tune_process(World.from_environment().device)
     print("| What | Seconds | Baseline | Ratio |\n| --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as work:
-        interfaces = Interfaces(cifar, photographs, Path(work))
+        interfaces = Interfaces(cifar, Path(work))
         for part in only or PARTS:
             for what, taken, baseline, theirs in getattr(interfaces, part)():
                 print(f"| {what} | {taken:.3g} | {baseline} | {taken / theirs:.2f} |", flush=True)

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pipeline.config.recipe import Recipe
-from pipeline.config.values import known
 
 
 class PublishedStep:
@@ -26,14 +25,14 @@ class PublishedStep:
         )
 
     def __call__(self, step: int, images: Tensor, labels: Tensor) -> None:
-        model, method = self._model, self._recipe.method
+        model, settings = self._model, self._recipe.method.settings
         model.eval()
-        noise = (known(method.noise) * torch.randn_like(images).sign()).requires_grad_()
+        noise = (settings["noise"] * torch.randn_like(images).sign()).requires_grad_()
         clean, noisy = model(images), model(images + noise)
         error = cross_entropy(noisy, labels)
         (error + self._drift(noisy, clean) if step % 2 else error).backward()
         assert noise.grad is not None
-        norm = method.threats[step % len(method.threats)]
+        norm = settings["threats"][step % len(settings["threats"])]
         move = _l1_move if norm == "l1" else _linf_move
         attacked = images + move(images, noise.detach(), noise.grad, self._recipe.radii[norm])
 
@@ -46,11 +45,8 @@ class PublishedStep:
             self._average[name] = 0.9998 * self._average[name] + 0.0002 * value
 
     def _drift(self, logits: Tensor, clean: Tensor) -> Tensor:
-        return (
-            self._recipe.method.weight
-            * torch.linalg.matrix_norm(logits - clean, "nuc")
-            / len(clean)
-        )
+        weight = self._recipe.method.settings["weight"]
+        return weight * torch.linalg.matrix_norm(logits - clean, "nuc") / len(clean)
 
 
 def _linf_move(images: Tensor, noise: Tensor, gradient: Tensor, radius: float) -> Tensor:

@@ -2,10 +2,11 @@
 
 import functools
 import multiprocessing
-import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from statistics import median
 from typing import Annotated
 
 import torch
@@ -13,68 +14,91 @@ import typer
 
 from benchmarks.published_step import PublishedStep
 from pipeline.cli.options import Overrides
-from pipeline.methods.base import Batch
-from pipeline.models.classifier import Blueprint, Classifier
+from pipeline.data.dataset import Pixels, to_unit_range
+from pipeline.data.sources.noise import Noise
 from pipeline.recipes.loading import load_recipe
+from pipeline.runtime.graphs import WARM_UP_RUNS
 from pipeline.runtime.precision import choose_precision
-from pipeline.runtime.randomness import Randomness
 from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
+from pipeline.training.loader import TrainingLoader
+from pipeline.training.plan import TrainingPlan, plan_training
 from pipeline.training.step import TrainingStep
+from pipeline.training.trial import Trial
 
-# Steps are taken half way through a run of this length, where the radius and λ are not zero.
-TOTAL_STEPS = 100_000
+# Whether it is the published step, then the recipe's name and its overrides.
+Contender = tuple[bool, *tuple[str, ...]]
+
+
+def plan_on_noise(world: World, name: str, *overrides: str) -> tuple[TrainingPlan, Pixels]:
+    """The recipe's plan for random pixels, and one batch of them."""
+    recipe = load_recipe(name, overrides)
+    plan = plan_training(recipe, Noise(recipe.data.made_for), world.size)
+    return plan, TrainingLoader(plan, world).first_batch()
+
+
+def make_step(plan: TrainingPlan, batch: Pixels, world: World) -> TrainingStep:
+    """The step in the form that `train` would choose."""
+    tune_process(world.device)
+    precision = choose_precision(plan.recipe.train.precision, world)
+    step = TrainingStep(plan.first_model(with_weights=False), plan, world, precision)
+    step.use(Trial(step, plan, batch, world, precision).choose(plan.total_steps, {}).form)
+    return step
 
 
 @functools.cache
-def make_step(contender: str, name: str, *overrides: str) -> Callable[[int], object]:
-    recipe, world = load_recipe(name, ["train.compile=false", *overrides]), World.from_environment()
-    blueprint = Blueprint(model=recipe.model, classes=10, image_shape=(3, 32, 32))
-    images = torch.rand(recipe.train.batch_size, *blueprint.image_shape, device=world.device)
-    labels = torch.randint(blueprint.classes, (len(images),), device=world.device)
-    if contender == "published":
+def _warmed_up(is_published: bool, *recipe: str) -> tuple[Callable[[int], object], int]:
+    """What takes a step in the middle of the run, where the radius and λ are not zero."""
+    world = World.from_environment()
+    plan, batch = plan_on_noise(world, *recipe)
+    if is_published:
         torch.backends.cudnn.benchmark = True
-        published = PublishedStep(Classifier(blueprint).to(world.device), recipe)
-        return lambda step: published(step, images, labels)
-    tune_process(world.device)
-    precision = choose_precision(recipe.train.precision, world)
-    learner = TrainingStep(Classifier(blueprint), recipe, TOTAL_STEPS, world, precision)
-    return lambda step: learner.step(step, {0: Batch(images, labels, Randomness(step))})
+        published = PublishedStep(plan.first_model().to(world.device), plan.recipe)
+        step = functools.partial(published, images=to_unit_range(batch[0]), labels=batch[1])
+    else:
+        step = functools.partial(make_step(plan, batch, world), batch=batch)
+    middle = plan.total_steps // 2
+    for number in range(6 * (WARM_UP_RUNS + 1) if world.device.type == "cuda" else 1):
+        step(middle + number)
+    return lambda number: step(middle + number), plan.recipe.train.batch_size
 
 
-def seconds_for(steps: int, *which: str) -> float:
-    take_step, started = make_step(*which), time.perf_counter()
-    for step in range(steps):
-        take_step(TOTAL_STEPS // 2 + step)
-    torch.get_device_module(World.from_environment().device).synchronize()
-    return time.perf_counter() - started
+def images_per_second(steps: int, *contender: bool | str) -> float:
+    take_step, batch_size = _warmed_up(*contender)
+    synchronize = torch.get_device_module(World.from_environment().device).synchronize
+    synchronize()
+    started = time.perf_counter()
+    for number in range(steps):
+        take_step(number)
+    synchronize()
+    return steps * batch_size / (time.perf_counter() - started)
+
+
+def race(contenders: Mapping[str, Contender], rounds: int, steps: int) -> dict[str, float]:
+    """Each one's median speed. They take turns, so that all of them meet the same machine.
+
+    Each has a process of its own, as our step changes settings of the whole process.
+    """
+    spawn = multiprocessing.get_context("spawn")
+    speeds: dict[str, list[float]] = {name: [] for name in contenders}
+    with ExitStack() as held:
+        processes = [held.enter_context(ProcessPoolExecutor(1, spawn)) for _ in contenders]
+        for _ in range(rounds):
+            for (name, contender), process in zip(contenders.items(), processes, strict=True):
+                speeds[name].append(process.submit(images_per_second, steps, *contender).result())
+    return {name: median(timed) for name, timed in speeds.items()}
 
 
 def main(
     name: Annotated[str, typer.Argument()] = "cifar10-ncat",
     overrides: Overrides = None,
-    rounds: int = 5,
+    rounds: int = 3,
     steps: Annotated[int, typer.Option(help="Steps in a round; even, to time both threats.")] = 2,
 ) -> None:
-    recipe, world = load_recipe(name, overrides or []), World.from_environment()
-    size = recipe.train.slot_size
-    settings = [name, *(overrides or []), f"train.batch_size={size}"]
-
-    # A process each, as ours changes settings of the whole process. They take turns, so that both
-    # meet the same machine. The first round warms up.
-    speeds: dict[str, list[float]] = {"published": [], "ours": []}
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
-        for _ in range(rounds + 1):
-            for contender, process in zip(speeds, (first, second), strict=True):
-                seconds = process.submit(seconds_for, steps, contender, *settings).result()
-                speeds[contender].append(steps * size / seconds)
-
-    precision, threads = choose_precision(recipe.train.precision, world), torch.get_num_threads()
-    print(f"{recipe.model.name}, batch {size}, {world.device}, {threads} thread(s)")
-    published, ours = (statistics.median(timed[1:]) for timed in speeds.values())
-    print(f"published, fp32 {published:8.1f} images/s")
-    print(f"ours, {precision}      {ours:8.1f} images/s: {ours / published:.2f}×")
+    recipe = (name, *(overrides or []))
+    speeds = race({"published": (True, *recipe), "ours": (False, *recipe)}, rounds, steps)
+    print(f"The published step, in fp32: {speeds['published']:,.1f} images/s")
+    print(f"Ours: {speeds['ours']:,.1f} images/s, {speeds['ours'] / speeds['published']:.2f}×")
 
 
 if __name__ == "__main__":

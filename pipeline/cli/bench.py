@@ -15,11 +15,12 @@ def bench(
     data: Annotated[
         Path | None, path_option("DATA", "Time its loader too. Default: random pixels.", "--data")
     ] = None,
-    seconds: Annotated[float, typer.Option(min=0, metavar="N", help="To time the step for.")] = 10,
+    seconds: Annotated[
+        float, typer.Option(min=0, metavar="N", help="Time the step for this long.")
+    ] = 10,
     out: options.JsonOut = None,
 ) -> None:
     """Time a recipe on this hardware, and say how long its run and evaluation would take."""
-    from pipeline.config.radii import radii_for
     from pipeline.recipes.loading import load_recipe
 
     settings = load_recipe(recipe, overrides or [])
@@ -30,8 +31,7 @@ def bench(
     from pipeline.runtime.world import joined_world
     from pipeline.training import bench as timing
 
-    is_for_imagenet = settings.threats.get("l1") == radii_for((3, 224, 224))["l1"]
-    dataset = open_dataset(data) if data else Noise(224 if is_for_imagenet else 32)
+    dataset = open_dataset(data) if data else Noise(settings.data.made_for)
     with joined_world() as world, out_of_memory_explained("Lower train.micro_batch."):
         found = timing.bench(settings, dataset, world, seconds)
     if not world.is_main:
@@ -46,12 +46,15 @@ def bench(
     )
     suites = (f"{suite} {duration(each)}" for suite, each in found.evaluation_seconds.items())
     images = dataset.description.sizes["test"]
+    peak = f"a rank's measured matrix peak of {found.matrix_peak / 1e12:.3g} TFLOP/s"
     lines = {
         "Hardware": f"{found.ranks} rank(s) of {found.device}, in {found.precision}",
         "Data": f"{dataset.description.name}, in batches of {found.batch_size}",
         "Step": f"{found.images_per_second:,.1f} images/s",
-        "Arithmetic": f"{found.flops / found.matrix_peak:.0%} of a rank's measured matrix peak "
-        f"of {found.matrix_peak / 1e12:.3g} TFLOP/s",
+        "Runs": found.step_form,
+        "Arithmetic": f"{found.flops / found.matrix_peak:.0%} of {peak}"
+        if found.flops
+        else "not known, as the method declares no cost",
         "Peak memory": f"{decimal(found.peak_memory)} a rank",
         "Loader": headroom if data else "not timed; add --data",
         "Training": f"about {duration(found.training_seconds)}, "
