@@ -33,7 +33,7 @@ def _with_gloo(join, backend, **options):
     return join("cuda:gloo" if backend == "nccl" else backend.replace("nccl", "gloo"), **options)
 
 
-def _without_triton(real_compile, function, *, mode=None, options=None, **settings):
+def _without_triton(real_compile, function=None, *, mode=None, options=None, **settings):
     def fail(graph, inputs):
         raise RuntimeError("The simulated compiler fails.")
 

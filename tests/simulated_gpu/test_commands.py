@@ -1,6 +1,7 @@
 """Every command's CUDA branch, on simulated GPUs. The same command on the CPU is the reference."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,16 +11,22 @@ import pipeline
 from pipeline.artifacts.metrics import read_metrics
 from pipeline.cli import app
 from pipeline.errors import Stopped
+from pipeline.training import bench
+from pipeline.training.trial import LEAST_STEPS
 from tests.simulated_gpu import call, environment, simulated, summaries
 from tests.support import StopAfter, read_records, run, train_here, words
 
-FEW_STEPS = ["train.steps=2", "train.batch_size=8", "train.micro_batch=4", "method.group_size=4"]
+NETWORK = f"model.name={Path(__file__).with_name('network.py')}:build"
+FEW_STEPS = ["train.steps=2", "train.batch_size=8", "train.micro_batch=4"]
 
 
 def run_commands(*commands):
     """Returns how many kernels each command launched."""
+    from tests.simulated_gpu.kernels import free_kernels
     from tests.simulated_gpu.runtime import counting
 
+    # A CPU would take minutes over the large product that `bench` times.
+    bench.matrix_peak = free_kernels()(bench.matrix_peak)
     launches = []
     for command in commands:
         with counting() as counts:
@@ -34,11 +41,13 @@ def read(path):
 
 def test_two_ranks_train_through_ffcv_evaluate_and_report_each_on_its_own_gpu(store, tmp_path):
     out, gpus = tmp_path / "run", environment(gpus=2)
-    short = ["train.steps=3", "data.validation_images=8"]
+    # The shortest run for which `auto` makes a trial, on a network that is quick to simulate.
+    short = [f"train.steps={LEAST_STEPS}", "train.batch_size=8", "train.micro_batch=4"]
+    short += [NETWORK, "data.validation_images=2"]
     trained = run(
         "train", "cifar10-small", "--data", store, "--out", out, *short, ranks=2, env=gpus
     )
-    assert "bf16 on 2 cuda rank(s)" in trained
+    assert "bf16 on 2 cuda rank(s)" in trained and " ms as a CUDA graph" in trained
     # No image withstands this radius, so the default suite ends with its first attack.
     few = ["--images=20", "--chunk-size=10", "--threat=linf=0.5"]
     evaluated = run("evaluate", out, *few, ranks=2, env=gpus)
@@ -124,9 +133,9 @@ def test_autoattack_ppgd_and_the_python_interface_run_on_the_models_gpu(trained,
 
 @pytest.mark.parametrize(("capability", "precision"), [(90, "bf16"), (75, "fp16")])
 def test_training_and_bench_take_the_gpus_precision(source, tmp_path, capability, precision):
-    settings = [*FEW_STEPS, "train.precision=auto", "data.validation_images=4"]
-    bench = ["bench", "cifar10-small", *settings, "--seconds=0", "--out", tmp_path / "bench.json"]
-    call(run_commands, words(source, tmp_path / "run", *settings), bench, capability=capability)
+    settings = [*FEW_STEPS, "train.precision=auto", "data.validation_images=0", NETWORK]
+    timing = ["bench", "cifar10-small", *settings, "--seconds=0", "--out", tmp_path / "bench.json"]
+    call(run_commands, words(source, tmp_path / "run", *settings), timing, capability=capability)
     assert f"in {precision} on 1 cuda" in (tmp_path / "run/train.log").read_text()
     found = read(tmp_path / "bench.json")
     assert (found["device"], found["precision"]) == ("Simulated GPU", precision)
