@@ -1,6 +1,6 @@
 """Saving a run: its checkpoints, and the EMA's weights that users evaluate."""
 
-import time
+from time import monotonic
 
 from pipeline.artifacts.checkpoints import Position, save_checkpoint
 from pipeline.artifacts.runs import RunFolder
@@ -19,11 +19,11 @@ class Checkpointer:
         self, run: RunFolder, plan: TrainingPlan, step: TrainingStep, world: World
     ) -> None:
         self._run, self._plan, self._step, self._world = run, plan, step, world
-        self._saved_at = time.monotonic()
+        self._saved_at = monotonic()
 
     def is_overdue(self, fraction: float = 1) -> bool:
         """Whether that fraction of `train.checkpoint_minutes` has passed, by this rank's clock."""
-        minutes = (time.monotonic() - self._saved_at) / 60
+        minutes = (monotonic() - self._saved_at) / 60
         return minutes >= fraction * self._plan.recipe.train.checkpoint_minutes
 
     def save(self, position: Position, is_best: bool = False) -> None:
@@ -37,7 +37,7 @@ class Checkpointer:
             self._run.update(saved_step=position.step, finished=position.finished)
 
         self._world.on_main(write)
-        self._saved_at = time.monotonic()
+        self._saved_at = monotonic()
 
     def _save_ema(self, which: str, position: Position) -> None:
         model, plan = self._step.ema.model, self._plan

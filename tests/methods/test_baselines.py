@@ -9,19 +9,17 @@ from torch import nn
 
 from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.metrics import read_metrics
-from pipeline.config.catalog import METHODS
 from pipeline.errors import Stopped
-from pipeline.methods.base import Batch
+from pipeline.methods import METHODS, make_method
 from pipeline.methods.curriculum import Curriculum
-from pipeline.models.classifier import Blueprint, Classifier
+from pipeline.models.classifier import Classifier
 from pipeline.recipes.loading import load_recipe
-from pipeline.runtime.randomness import Randomness
-from pipeline.runtime.world import World
-from pipeline.training.step import TrainingStep
 from tests.support import (
     StopAfter,
     StopOnce,
+    make_step,
     perceptual_distance,
+    random_pixels,
     run,
     same_files,
     train_here,
@@ -35,6 +33,9 @@ DEFINED = {
     "nuat": (1, 3 + 2 + 3),
     "ncat": (1, 3 + 2 + 3),
     "ncat-avg": (3, 3 + 3 * (2 + 3)),
+    "nfgsm": (1, 2 + 3),
+    "trades": (10, 3 + 20 + 3),
+    "ramp": (20, 2 * (21 + 3) + 3),
     "pgd": (10, 20 + 3),
     "apgd": (10, 21 + 3),
     "sat": (40 / 3, (21 + 21 + 41) / 3 + 3),
@@ -48,15 +49,15 @@ SIZE = 4
 
 
 def test_every_method_has_a_definition():
-    assert list(DEFINED) == list(METHODS)
+    assert DEFINED.keys() == METHODS.built_in.keys()
 
 
 @pytest.mark.parametrize("name", DEFINED)
 def test_passes_are_as_defined_and_every_image_trained_on_is_in_a_ball(name):
     settings = [f"method.name={name}", f"train.batch_size={SIZE}", "model.weights=unread"]
-    recipe = load_recipe("cifar10-small", [*settings, "method.choice=alternate"])
-    model = Classifier(Blueprint(model=recipe.model, classes=10, image_shape=(3, 16, 16)))
-    learner, seen, trained_on = TrainingStep(model, recipe, 100, World(), "fp32"), Counter(), []
+    settings += ["method.choice=alternate", "data.crop_padding=0", "data.flip=false"]
+    recipe, ours = load_recipe("cifar10-small", settings), make_step(*settings)
+    model, seen, trained_on = ours.model, Counter(), []
 
     def count(layer, inputs, output):
         trains = layer.weight.requires_grad
@@ -72,47 +73,51 @@ def test_passes_are_as_defined_and_every_image_trained_on_is_in_a_ball(name):
         count
     )
     model.register_forward_pre_hook(keep)
-    images = torch.rand(SIZE, 3, 16, 16, generator=torch.Generator().manual_seed(0)).round(
-        decimals=1
-    )
-    turns = 1 if name == "pat" else len(recipe.method.threats)
+    pixels, labels = random_pixels(SIZE)
+    images, turns = pixels.permute(0, 3, 1, 2) / 255, len(ours.method.threat_names) or 1
     for step in range(turns):
         before = Classifier(model.blueprint).eval()
         before.load_state_dict(model.state_dict())
-        learner.step(96 + step, {0: Batch(images, torch.arange(SIZE), Randomness(step))})
+        ours(96 + step, (pixels, labels))
 
     assert (seen["attack"] / turns, seen["passes"] / turns) == pytest.approx(DEFINED[name])
-    assert recipe.method.cost == pytest.approx(DEFINED[name])
+    assert recipe.method.cost[:2] == pytest.approx(DEFINED[name])
     attacked = [each for each in trained_on if not each.equal(images)]
+    assert recipe.method.cost.training_passes == 3 * len(trained_on) / turns
     assert bool(attacked) == (name != "plain")
     for each in attacked:
         assert 0 <= each.min() <= each.max() <= 1
         if name == "pat":
-            shares = perceptual_distance(before, images, each) / recipe.method.bound
+            fractions = perceptual_distance(before, images, each) / recipe.method.bound
         else:
             orders = {"linf": math.inf, "l2": 2, "l1": 1}
-            shares = torch.stack(
+            fractions = torch.stack(
                 [
                     (each - images).flatten(1).norm(orders[norm], dim=1) / recipe.radii[norm]
                     for norm in recipe.method.threats
                 ]
             ).amin(0)
-        assert shares.max() < 1.001
-        assert shares.mean() > 0.3
+        assert fractions.max() < (3.001 if name == "nfgsm" else 1.001)
+        assert fractions.mean() > 0.3
 
 
 @pytest.mark.parametrize(
     "overrides",
     [
-        *([f"method.name={name}"] for name in METHODS if name != "ncat"),
+        *([f"method.name={name}"] for name in METHODS.built_in if name != "ncat"),
+        ["train.optimizer=adamw", "train.schedule=cosine", "train.clip_grad=1"],
+        ["train.optimizer=torch.optim:NAdam", "train.optimizer_args.eps=1e-6"],
+        ["train.awp=0.005", "train.label_smoothing=0.1", "data.cutmix=0.5"],
         ["train.optimizer=muon"],
         ["train.optimizer=muon", "train.precision=fp16"],
     ],
     ids=" ".join,
 )
 def test_each_method_resumes_bit_for_bit(source, trained, tmp_path, overrides):
-    short = ["train.steps=4", "train.batch_size=4", "train.micro_batch=4", "method.steps=2"]
-    short += ["data.validation_images=0", *overrides]
+    short = ["train.steps=4", "train.batch_size=4", "train.micro_batch=4"]
+    short += ["data.train_images=12", "data.validation_images=0", *overrides]
+    if "steps" in load_recipe("cifar10-small", [*short, "model.weights=x"]).method.settings:
+        short.append("method.steps=2")
     if "method.name=eat" in overrides:
         short.append(f"model.weights={trained}")
     with pytest.raises(Stopped, match="at step 2"):
@@ -133,14 +138,14 @@ def test_a_change_of_method_brings_its_defaults_under_what_the_user_sets(tmp_pat
 
 def test_threats_are_drawn_by_their_weights():
     recipe = load_recipe("cifar10-ncat", ["method.choice=weighted", "method.threats=linf,linf,l1"])
-    curriculum = Curriculum(recipe.method, recipe.radii, 100)
+    curriculum = Curriculum(make_method(recipe.method), recipe.radii, 100)
 
-    def share_of_l1():
-        return sum(curriculum.norm(step, 0) == "l1" for step in range(3000)) / 3000
+    def proportion_of_l1():
+        return sum(curriculum.threat_name(step, 0) == "l1" for step in range(3000)) / 3000
 
-    assert share_of_l1() == pytest.approx(1 / 3, abs=0.03)
+    assert proportion_of_l1() == pytest.approx(1 / 3, abs=0.03)
     curriculum.reweigh({"linf": 1, "l1": 1 + math.log(8)})
-    assert share_of_l1() == pytest.approx(8 / 10, abs=0.03)
+    assert proportion_of_l1() == pytest.approx(8 / 10, abs=0.03)
 
 
 def test_weights_follow_the_validation_loss_on_every_rank_and_across_a_resume(source, tmp_path):

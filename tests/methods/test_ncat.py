@@ -5,14 +5,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pipeline import NCATLoss
 from pipeline.attacks.gradient import input_gradient
-from pipeline.methods.base import Batch
+from pipeline.methods import make_method
+from pipeline.methods.batch import Batch
 from pipeline.methods.curriculum import Curriculum
-from pipeline.methods.ncat import ncat_loss
-from pipeline.methods.network import Network
+from pipeline.methods.model import TrainingModel
 from pipeline.models.resnet import resnet18
 from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.randomness import Randomness
-from tests.support import CPU, linear_problem
+from tests.support import linear_problem
 
 
 class Recorder(TorchDispatchMode):
@@ -32,9 +32,10 @@ def test_a_step_reads_nothing_back_uses_no_svd_and_costs_eight_passes(norm):
     images, labels = torch.empty(64, 3, 32, 32), torch.empty(64, dtype=torch.int64)
     batch = Batch(images.to("meta"), labels.to("meta"), Randomness(0))
     recipe = load_recipe("cifar10-ncat", [f"method.threats={norm}"])
-    adversary = Curriculum(recipe.method, recipe.radii, 100).adversary(50, 0, torch.device("meta"))
+    method, half = make_method(recipe.method), torch.tensor(0.5, device="meta")
+    adversary = Curriculum(method, recipe.radii, 100).adversary(norm, half, {"lambda": half})
     with Recorder() as recorder:
-        ncat_loss(Network(model), batch, adversary).loss.backward()
+        method.loss(TrainingModel(model), batch, adversary).loss.backward()
 
     assert all(parameter.grad is not None for parameter in model.parameters())
     assert not [name for name, _ in recorder.calls if "svd" in name or "eig" in name]
@@ -52,17 +53,17 @@ def test_a_step_reads_nothing_back_uses_no_svd_and_costs_eight_passes(norm):
         (["method.switch_together=true"], ["linf linf", "l1 l1", "linf linf", "l1 l1"]),
     ],
 )
-def test_threats_alternate_by_step_and_slot(overrides, expected):
+def test_threats_alternate_by_step_and_micro_batch(overrides, expected):
     recipe = load_recipe("cifar10-ncat", overrides)
-    curriculum = Curriculum(recipe.method, recipe.threats, 100)
-    norms = [[curriculum.norm(step, slot) for slot in (0, 1)] for step in range(4)]
+    curriculum = Curriculum(make_method(recipe.method), recipe.threats, 100)
+    norms = [[curriculum.threat_name(step, each) for each in (0, 1)] for step in range(4)]
     assert [" ".join(pair) for pair in norms] == expected
 
 
 def test_the_radius_rises_from_zero_and_is_held():
     recipe = load_recipe("cifar10-ncat-l1")
-    curriculum = Curriculum(recipe.method, recipe.threats, 100)
-    radii = [float(curriculum.adversary(step, 0, CPU).threat.budget) for step in (0, 45, 90, 99)]
+    curriculum = Curriculum(make_method(recipe.method), recipe.threats, 100)
+    radii = [12 * curriculum.radius_fraction(step) for step in (0, 45, 90, 99)]
     assert radii == pytest.approx([0, 6, 12, 12])
 
 
@@ -70,13 +71,13 @@ def test_scaling_saves_an_fp16_attack_from_underflow_and_flags_its_overflow():
     model, images, _ = linear_problem(10)
 
     def signs(network):
-        return input_gradient(network.probe, images, lambda logits: 1e-8 * logits[:, 0])[1].sign()
+        return network.attack(input_gradient, images, lambda logits: 1e-8 * logits[:, 0])[1].sign()
 
-    assert not signs(Network(model, torch.float16)).any()
-    scaled = Network(model, torch.float16, scale=torch.tensor(2.0**16))
-    assert (signs(scaled) == signs(Network(model))).float().mean() > 0.99
+    assert not signs(TrainingModel(model, torch.float16)).any()
+    scaled = TrainingModel(model, torch.float16, loss_scale=torch.tensor(2.0**16))
+    assert (signs(scaled) == signs(TrainingModel(model))).float().mean() > 0.99
     assert scaled.flag_overflow(torch.tensor(2.0)) == 2
-    overflowing = Network(model, torch.float16, scale=torch.tensor(2.0**50))
+    overflowing = TrainingModel(model, torch.float16, loss_scale=torch.tensor(2.0**50))
     signs(overflowing)
     assert overflowing.flag_overflow(torch.tensor(2.0)).isnan()
 
@@ -94,6 +95,12 @@ def test_the_loss_drops_into_a_plain_loop_and_resumes():
         loss.backward()
         optimizer.step()
     assert (model(images).argmax(1) == labels).all()
+
+    soft = nn.functional.one_hot(labels).float()
+    torch.testing.assert_close(criterion.eval()(images, soft), criterion(images, labels))
+    criterion.train()
+    with pytest.raises(ValueError, match="steps=50 has no effect on ncat"):
+        NCATLoss(model, 40, steps=50)
 
     resumed = NCATLoss(model, total_steps=40, threats={"linf": "2/255", "l1": 1}, weight=1)
     resumed.load_state_dict(criterion.state_dict())

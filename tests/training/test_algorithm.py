@@ -7,28 +7,29 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch.optim import lr_scheduler
 
-from pipeline.methods.base import Batch
-from pipeline.models.classifier import Blueprint, Classifier
-from pipeline.recipes.loading import load_recipe
+from pipeline.models.classifier import Classifier
 from pipeline.runtime.randomness import Randomness
 from pipeline.runtime.world import World
-from pipeline.training.step import TrainingStep
+from pipeline.training.state import step_state
+from tests.support import make_step, random_pixels
 
 STEPS, SIZE = 100, 16
-SETTINGS = [f"train.batch_size={SIZE}", "model.name=small"]
+SETTINGS = [
+    f"train.batch_size={SIZE}",
+    "model.name=small",
+    "data.crop_padding=0",
+    "data.flip=false",
+]
 
 
-def make_learner(precision="fp32", *overrides):
-    recipe = load_recipe("cifar10-ncat", [*SETTINGS, *overrides])
-    model = Classifier(Blueprint(model=recipe.model, classes=10, image_shape=(3, 16, 16)))
-    return TrainingStep(model, recipe, STEPS, World(), precision)
+def step_of(precision="fp32", *overrides):
+    return make_step(*SETTINGS, *overrides, precision=precision, recipe="cifar10-ncat")
 
 
 def make_batch(step):
-    generator = torch.Generator().manual_seed(step)
-    images = torch.rand(SIZE, 3, 16, 16, generator=generator)
-    return Batch(images, torch.randint(10, (SIZE,), generator=generator), Randomness(step))
+    return random_pixels(SIZE, step)
 
 
 def l1_step(x, gradient, budget):
@@ -42,22 +43,25 @@ def l1_step(x, gradient, budget):
 
 
 def algorithm_1(model, velocity, step, batch):
-    x, y, share = batch.images, batch.labels, min(1, step / 90)
+    x, y, fraction = batch[0].permute(0, 3, 1, 2).contiguous() / 255, batch[1], min(1, step / 90)
     weight, rate = 4 * step / STEPS, 0.1 * (1 - (step + 0.5) / STEPS) / 0.75
 
     def nuclear(matrix):
         return torch.linalg.svdvals(matrix).sum()
 
-    noise = share * 4 / 255 * batch.randomness.on_device(x.device).fork("noise").signs_like(x)
+    key = torch.tensor(Randomness(0).fork("slot", step, 0).key)
+    noise = fraction * 4 / 255 * Randomness(0, key).fork("noise").signs_like(x)
     noisy, spare = (x + noise).clamp(0, 1).requires_grad_(), copy.deepcopy(model)
     logits = spare(noisy)
     objective = cross_entropy(logits, y, reduction="sum") + weight * nuclear(logits - spare(x))
     (gradient,) = torch.autograd.grad(objective, noisy)
     if step % 2 == 0:
-        radius = share * 8 / 255
+        radius = fraction * 8 / 255
         delta = (noise + radius * gradient.sign()).clamp(-radius, radius)
     else:
-        delta = torch.stack([l1_step(*pair, share * 12) for pair in zip(x, gradient, strict=True)])
+        delta = torch.stack(
+            [l1_step(*pair, fraction * 12) for pair in zip(x, gradient, strict=True)]
+        )
     attacked = (x + delta.view_as(x)).clamp(0, 1)
 
     seen = {
@@ -90,8 +94,8 @@ def floats(model):
 
 @pytest.mark.parametrize("first", [60, 61])
 def test_steps_equal_a_plain_transcription(first):
-    learner = make_learner()
-    model = Classifier(learner.model.blueprint)
+    ours = step_of()
+    model = Classifier(ours.model.blueprint)
     velocity = [torch.zeros_like(parameter) for parameter in model.parameters()]
     average, decay = copy.deepcopy(floats(model)), math.exp(-1 / (0.064 * STEPS))
     for step in (first, 61 + 2 * (first == 61)):
@@ -100,50 +104,74 @@ def test_steps_equal_a_plain_transcription(first):
         average = {
             name: tau * average[name] + (1 - tau) * value for name, value in floats(model).items()
         }
-        torch.testing.assert_close(
-            learner.step(step, {0: make_batch(step)}), attacked, atol=1e-4, rtol=0
-        )
-        torch.testing.assert_close(floats(learner.model), floats(model), atol=2e-5, rtol=1e-4)
-        torch.testing.assert_close(floats(learner.ema.model), average, atol=2e-5, rtol=1e-4)
+        ours(step, make_batch(step))
+        torch.testing.assert_close(ours.shown[1], attacked, atol=1e-4, rtol=0)
+        torch.testing.assert_close(floats(ours.model), floats(model), atol=2e-5, rtol=1e-4)
+        torch.testing.assert_close(floats(ours.ema.model), average, atol=2e-5, rtol=1e-4)
 
 
 def test_the_average_starts_from_the_first_step_and_not_from_random_weights():
-    learner = make_learner()
-    learner.step(0, {0: make_batch(0)})
-    torch.testing.assert_close(floats(learner.ema.model), floats(learner.model))
+    ours = step_of()
+    ours(0, make_batch(0))
+    torch.testing.assert_close(floats(ours.ema.model), floats(ours.model))
 
 
-def update_of(learner):
-    before = nn.utils.parameters_to_vector(
-        value.contiguous() for value in learner.model.parameters()
-    )
-    learner.step(60, {0: make_batch(0)})
+def update_of(ours):
+    before = nn.utils.parameters_to_vector(value.contiguous() for value in ours.model.parameters())
+    ours(60, make_batch(0))
     return (
-        nn.utils.parameters_to_vector(value.contiguous() for value in learner.model.parameters())
+        nn.utils.parameters_to_vector(value.contiguous() for value in ours.model.parameters())
         - before
     )
 
 
-def with_loss_scale(learner, scale):
-    learner.load_state_dict(learner.state_dict() | {"scaler/scale": torch.tensor(scale)})
-    return learner
+def with_loss_scale(ours, scale):
+    ours.updater.scaler.load_state_dict(ours.updater.scaler.state_dict() | {"scale": scale})
+    return ours
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_reduced_precision_takes_nearly_the_same_step(precision):
-    learner = make_learner(precision)
-    ours = update_of(with_loss_scale(learner, 1024.0) if precision == "fp16" else learner)
-    exact = update_of(make_learner())
+    ours = step_of(precision)
+    ours = update_of(with_loss_scale(ours, 1024.0) if precision == "fp16" else ours)
+    exact = update_of(step_of())
     assert (ours - exact).norm() / exact.norm() < {"bf16": 0.3, "fp16": 0.1}[precision]
 
 
-def test_an_fp16_overflow_changes_nothing_but_the_scale():
-    learner = with_loss_scale(make_learner("fp16"), 2.0**40)
-    before = copy.deepcopy(learner.state_dict())
-    learner.step(60, {0: make_batch(0)})
-    learner.tally.check()
-    after = learner.state_dict()
-    assert [name for name in before if not torch.equal(before[name], after[name])] == [
-        "scaler/scale"
-    ]
-    assert after["scaler/scale"] == 2.0**39
+@pytest.mark.parametrize("optimizer", ["sgd", "muon"])
+def test_an_fp16_overflow_changes_nothing_but_the_scale(optimizer):
+    ours = with_loss_scale(step_of("fp16", f"train.optimizer={optimizer}"), 2.0**40)
+    before = copy.deepcopy(step_state(ours, World()))
+    ours(60, make_batch(0))
+    ours.metrics.check()
+    after = step_state(ours, World())
+    assert [name for name in before if not before[name].equal(after[name])] == ["updater/outline"]
+    assert ours.updater.scaler.get_scale() == 2.0**39
+
+
+def test_clipping_bounds_the_length_of_the_first_update():
+    plain = ["train.weight_decay=0", "train.schedule=step", "train.milestones=null"]
+    free, clipped = (
+        update_of(step_of("fp32", *plain, f"train.clip_grad={most}")) for most in ("null", 0.01)
+    )
+    assert clipped.norm() == pytest.approx(0.1 * 0.01, rel=0.01)
+    assert torch.cosine_similarity(free, clipped, dim=0) > 0.999
+
+
+@pytest.mark.parametrize(
+    ("name", "reference"),
+    [
+        ("linear", lambda optimizer: lr_scheduler.PolynomialLR(optimizer, 200)),
+        ("cosine", lambda optimizer: lr_scheduler.CosineAnnealingLR(optimizer, 200)),
+        ("step", lambda optimizer: lr_scheduler.MultiStepLR(optimizer, [100, 150])),
+    ],
+)
+def test_each_schedule_is_torchs_at_the_middle_of_each_step(name, reference):
+    ours = step_of("fp32", f"train.schedule={name}", "train.warmup=0")
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1)
+    scheduler, rates = reference(optimizer), []
+    for _ in range(200):
+        rates += scheduler.get_last_lr()
+        optimizer.step()
+        scheduler.step()
+    assert [ours.learning_rate(step) for step in range(STEPS)] == pytest.approx(rates[1::2])

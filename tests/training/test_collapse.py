@@ -2,7 +2,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pipeline.artifacts.metrics import read_metrics
-from pipeline.training import keeper
+from pipeline.training import validator
 from pipeline.training.collapse import Reading, find_collapse
 from tests.support import words
 
@@ -28,13 +28,13 @@ def test_a_collapse_stops_the_run_keeps_the_good_average_and_is_said_everywhere(
     cli, source, tmp_path, monkeypatch
 ):
     """A real collapse takes minutes, so here the third validation is made to read as one."""
-    calls, real = [], keeper.take_readings
+    calls, real = [], validator.take_readings
 
     def readings(*arguments):
         calls.append(real(*arguments))
         return calls[-1] if len(calls) < 3 else {"l1": Reading(0.9, 0.0, 9)}
 
-    monkeypatch.setattr(keeper, "take_readings", readings)
+    monkeypatch.setattr(validator, "take_readings", readings)
     run = tmp_path / "run"
     command = words(source, run, "train.epochs=4")
     message = "Catastrophic overfitting by step 24: under l1"

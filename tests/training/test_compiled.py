@@ -1,6 +1,5 @@
 """The compiled step. On a machine with a GPU these run there."""
 
-import copy
 import json
 
 import pytest
@@ -8,15 +7,12 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn.utils import parameters_to_vector
 
+from pipeline import load_model
 from pipeline.artifacts.metrics import read_metrics
-from pipeline.data.sources.noise import Noise
 from pipeline.errors import Stopped
-from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.world import World
-from pipeline.training.loader import TrainingLoader
-from pipeline.training.start import first_model
-from pipeline.training.step import TrainingStep
-from tests.support import StopAfter, run, train_here, words
+from pipeline.training.forms import FORMS
+from tests.support import StopAfter, make_step, random_pixels, run, train_here, words
 
 ON_GPU = torch.cuda.is_available()
 TINY_NETWORK = """
@@ -30,27 +26,26 @@ def build(classes):
 
 @pytest.fixture
 def take_steps(tmp_path):
-    """From the middle of a run, on two slots. Returns the learner and its change of weights."""
+    """From the middle of a run, on two micro-batches. Returns the step and its change of weights."""
     (tmp_path / "net.py").write_text(TINY_NETWORK)
     torch.compiler.reset()
 
-    def take(precision, *overrides, steps=range(50, 54)):
+    def take(precision, *overrides, form="false"):
         settings = [f"model.name={tmp_path}/net.py:build", "train.batch_size=32"]
         settings += ["train.micro_batch=16", "train.learning_rate=0.003", *overrides]
-        recipe, world, dataset = (
-            load_recipe("cifar10-ncat", settings),
-            World.from_environment(),
-            Noise(32),
+        world = World.from_environment()
+        step = make_step(
+            *settings, precision=precision, recipe="cifar10-ncat", side=32, world=world
         )
-        model = first_model(recipe, dataset.description, False)
-        first = parameters_to_vector(copy.deepcopy(model).parameters())
-        learner = TrainingStep(model, recipe, 100, world, precision)
+        first = parameters_to_vector(step.model.parameters())
         if precision == "fp16":
-            learner.load_state_dict(learner.state_dict() | {"scaler/scale": torch.tensor(256.0)})
-        batches = list(TrainingLoader(dataset, recipe, world).steps(steps))
-        for step, slots in batches:
-            learner.step(step, slots)
-        return learner, parameters_to_vector(model.parameters()).cpu() - first, batches
+            step.updater.scaler.load_state_dict(step.updater.scaler.state_dict() | {"scale": 256.0})
+        step.use(FORMS[form])
+        step.on_failure = pytest.fail
+        batch = [each.to(world.device) for each in random_pixels(32, side=32)]
+        for number in range(50, 54):
+            step(number, batch)
+        return step, parameters_to_vector(step.model.parameters()) - first, batch
 
     return take
 
@@ -67,25 +62,25 @@ def test_there_is_one_graph_for_each_threat_with_no_break_and_no_recompiling(
         torch.compiler.set_stance(force_backend=counter),
         torch._dynamo.error_on_graph_break(True),
     ):
-        _, compiled, _ = take_steps(precision, f"method.name={method}", "train.compile=true")
+        _, compiled, _ = take_steps(precision, f"method.name={method}", form="true")
     assert counter.frame_count == graphs
     _, eager, _ = take_steps(precision, f"method.name={method}")
     assert (compiled - eager).norm() < 0.05 * eager.norm()
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("mode", ["true", "graphs"] if ON_GPU else ["true"])
+@pytest.mark.parametrize("mode", ["true", "capture", "graphs"] if ON_GPU else ["true"])
 def test_the_compiled_step_agrees_with_the_eager_float32_one(take_steps, mode):
     threats = [] if ON_GPU else ["method.threats=l1"]
     exact, expected, _ = take_steps("fp32", *threats)
-    learner, found, _ = take_steps("bf16", f"train.compile={mode}", *threats)
+    step, found, _ = take_steps("bf16", *threats, form=mode)
     rounding = (take_steps("bf16", *threats)[1] - expected).norm()
     assert (found - expected).norm() < 1.5 * rounding < 0.4 * expected.norm()
-    assert learner.tally.take_means()["loss"] == pytest.approx(
-        exact.tally.take_means()["loss"], rel=0.01
+    assert step.metrics.take_means()["loss"] == pytest.approx(
+        exact.metrics.take_means()["loss"], rel=0.01
     )
     torch.testing.assert_close(
-        learner.ema.model.state_dict(), exact.ema.model.state_dict(), atol=0.01, rtol=0
+        step.ema.model.state_dict(), exact.ema.model.state_dict(), atol=0.01, rtol=0
     )
 
 
@@ -94,14 +89,29 @@ def test_the_compiled_step_agrees_with_the_eager_float32_one(take_steps, mode):
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("method", ["ncat", "max"])
 def test_a_step_never_waits_for_the_gpu(take_steps, precision, method):
-    learner, _, batches = take_steps(precision, f"method.name={method}")
+    step, _, batch = take_steps(precision, f"method.name={method}")
     torch.cuda.set_sync_debug_mode("error")
     try:
-        for step, slots in batches:
-            learner.step(step, slots)
+        for number in range(54, 58):
+            step(number, batch)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    learner.tally.check()
+    step.metrics.check()
+
+
+def test_a_compiler_that_fails_costs_one_line_and_not_the_run(cli, source, tmp_path):
+    def broken(graph, inputs):
+        raise RuntimeError("no C++ compiler")
+
+    torch.compiler.reset()
+    short = ["train.steps=3", "data.validation_images=0"]
+    with torch.compiler.set_stance(force_backend=broken):
+        printed = cli(*words(source, tmp_path / "compiled", *short, "train.compile=true"))
+    assert printed.count("Compiling failed") == 1
+    eager = train_here(source, tmp_path / "eager", *short)
+    torch.testing.assert_close(
+        *(load_model(each).state_dict() for each in (eager, tmp_path / "compiled")), rtol=0, atol=0
+    )
 
 
 def test_bench_and_the_profiler_say_where_the_time_goes(cli, source, tmp_path):
@@ -120,7 +130,7 @@ def test_bench_and_the_profiler_say_where_the_time_goes(cli, source, tmp_path):
     assert "No trace is made" in late
 
 
-def test_a_compiled_fp16_run_resumes_on_two_ranks_with_two_slots_each(source, tmp_path):
+def test_a_compiled_fp16_run_resumes_on_two_ranks_with_two_micro_batches_each(source, tmp_path):
     (tmp_path / "net.py").write_text(TINY_NETWORK)
     settings = [
         f"model.name={tmp_path}/net.py:build",

@@ -47,7 +47,7 @@ def test_two_ranks_killed_in_mid_epoch_end_as_one_unbroken_rank_does(unbroken, s
     step = load_checkpoint(tmp_path / "checkpoints")[1].step
     assert 0 < step < 48
     assert f"Resuming at step {step} of 48" in run(*words(store, tmp_path, *LONGER), ranks=2)
-    # Two slots are summed in the same order on one rank and on two, so nothing is lost to rounding.
+    # Two micro-batches are summed in the same order on one rank and on two, so nothing is lost to rounding.
     same_files(unbroken, tmp_path)
     board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert [event.step for event in board.Scalars("train/loss")] == list(range(2, 49, 2))
@@ -88,14 +88,14 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(cli, unbroken, source,
     same_files(unbroken, tmp_path)
 
 
-def test_ranks_that_do_not_divide_the_slots_grow_the_batch_for_good(cli, source, tmp_path):
-    one_slot = words(source, tmp_path, "train.batch_size=16", "train.learning_rate=0.1")
-    assert "The batch is 32, not 16" in run(*one_slot, ranks=2)
+def test_ranks_that_do_not_divide_the_micro_batches_grow_the_batch_for_good(cli, source, tmp_path):
+    one_micro_batch = words(source, tmp_path, "train.batch_size=16", "train.learning_rate=0.1")
+    assert "The batch is 32, not 16" in run(*one_micro_batch, ranks=2)
     saved = load_recipe(tmp_path / "config.yaml").train
     assert (saved.batch_size, saved.learning_rate) == (32, pytest.approx(0.1 * 2**0.5))
-    assert "Resuming at step 16 of 16" in cli(*one_slot)
+    assert "Resuming at step 16 of 16" in cli(*one_micro_batch)
     cli("train", tmp_path / "config.yaml", "--data", source, "--out", tmp_path)
-    assert run(*one_slot, ranks=3, status=1).count("Resume it on 1 or 2 rank(s)") == 1
+    assert run(*one_micro_batch, ranks=3, status=1).count("Resume it on 1 or 2 rank(s)") == 1
 
 
 @pytest.mark.parametrize(
