@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from pipeline import NCATLoss, evaluate
 
-EPOCHS, THREATS = 20, {"linf": 0.1, "l1": 2}
+EPOCHS, THREATS = 20, {"linf": 0.1, "l1": 1.5}
 
 torch.manual_seed(0)
 digits = load_digits()

@@ -5,6 +5,7 @@ from .attacks.gradient import margin as margin
 from .attacks.nuclear import single_step as single_step
 from .attacks.nuclear_norm import mean_nuclear_norm as mean_nuclear_norm
 from .attacks.pgd import pgd_attack as pgd_attack
+from .attacks.suites import Suite as Suite
 from .config.recipe import Cost as Cost
 from .evaluation.api import evaluate as evaluate
 from .loggers.base import Logger as Logger

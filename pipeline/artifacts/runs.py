@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from pipeline.artifacts.checkpoints import Position, is_finished, newest_step
 from pipeline.artifacts.files import Record, replacing, write_text
-from pipeline.artifacts.tensors import read_header
+from pipeline.artifacts.headers import read_header
+from pipeline.artifacts.positions import Position, is_finished, newest_step
 from pipeline.config.documents import differences
 from pipeline.config.recipe import Recipe
 from pipeline.config.scaling import check_ranks_can_resume
@@ -39,6 +39,15 @@ class RunRecord(Record):
     @property
     def fingerprints(self) -> tuple[str, str | None]:
         return self.data_fingerprint, self.extra_fingerprint
+
+
+class SavedAt(Record):
+    """The part of a weights file's header that says when it was saved."""
+
+    newest_format: ClassVar[int] = 2
+
+    step: int = 0
+    total_steps: int = -1
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,9 @@ class RunFolder:
             record = record.model_copy(update={"format": 2, **self._progress_of_format_1()})
         return record
 
+    def saved_at(self, which: str) -> SavedAt | None:
+        return read_header(self.ema_file(which), SavedAt)
+
     def is_finished(self) -> bool:
         return self.exists() and self.record().finished
 
@@ -102,13 +114,12 @@ class RunFolder:
                 "Resume it with that --data, or start anew with another --out."
             )
         check_ranks_can_resume(saved.recipe, ranks)
-        self.check_nothing_is_lost(newest_step(self.checkpoints))
         return requested.with_train(**saved.recipe.train.model_dump(include=_FITTED_TO_RANKS))
 
     def check_nothing_is_lost(self, step: int) -> None:
         """Refuse to train from `step` if that would overwrite work whose checkpoint is gone."""
-        saved = self.record()
-        if step < saved.saved_step and (saved.finished or step == 0):
+        saved = self.record() if self.exists() else None
+        if saved and step < saved.saved_step and (saved.finished or step == 0):
             raise InputError(
                 f"{self.path} {'is finished' if saved.finished else 'has trained'}, but its last "
                 "checkpoint is missing or damaged, so training here would overwrite its weights. "
@@ -147,8 +158,7 @@ class RunFolder:
 
     def _progress_of_format_1(self) -> dict[str, Any]:
         """Format 1 did not record it, but the weights say at which step they were saved."""
-        headers = [read_header(self.ema_file(which), _SavedAt) for which in ("last", "best")]
-        saved = next(filter(None, headers), _SavedAt())
+        saved = self.saved_at("last") or self.saved_at("best") or SavedAt()
         step = newest_step(self.checkpoints)
         finished = (
             is_finished(self.checkpoints) if step >= saved.step else saved.step == saved.total_steps
@@ -156,11 +166,7 @@ class RunFolder:
         return {"saved_step": max(step, saved.step), "finished": finished}
 
 
-class _SavedAt(Record):
-    """The part of a weights file's header that says when it was saved."""
-
-    step: int = 0
-    total_steps: int = -1
+_SavedAt = SavedAt
 
 
 def _changes(saved: Recipe, requested: Recipe) -> list[str]:

@@ -12,12 +12,11 @@ from safetensors.torch import save
 from torch import Tensor
 
 from pipeline.artifacts.files import Record, replacing
+from pipeline.artifacts.headers import KEY, read_header  # noqa: F401
 from pipeline.errors import InputError
 
 R = TypeVar("R", bound=Record)
 
-# One entry holds both checksum and header: safetensors writes several in no fixed order.
-_KEY = "ncat"
 _OUTLINE = "outline"
 
 
@@ -37,14 +36,14 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Record) -> 
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = header.model_dump_json()
     with replacing(path) as temporary:
-        temporary.write_bytes(save(plain, {_KEY: f"{tensor_digest(plain, text)} {text}"}))
+        temporary.write_bytes(save(plain, {KEY: f"{tensor_digest(plain, text)} {text}"}))
 
 
 def read_tensors(path: Path, header: type[R]) -> tuple[dict[str, Tensor], R]:
     try:
         with safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            digest, _, text = (file.metadata() or {}).get(_KEY, "").partition(" ")
+            digest, _, text = (file.metadata() or {}).get(KEY, "").partition(" ")
     except (SafetensorError, OSError) as error:
         raise DamagedFile(f"{path} is missing or damaged ({error}).") from None
     if not text:
@@ -52,15 +51,6 @@ def read_tensors(path: Path, header: type[R]) -> tuple[dict[str, Tensor], R]:
     if digest != tensor_digest(tensors, text):
         raise DamagedFile(f"{path} is damaged: its checksum does not match.")
     return tensors, header.parse(text, path)
-
-
-def read_header(path: Path, header: type[R]) -> R | None:
-    """Without reading the tensors, or checking them. None if the file is gone or damaged."""
-    try:
-        with safe_open(path, "pt") as file:
-            return header.parse((file.metadata() or {}).get(_KEY, "").partition(" ")[2], path)
-    except (SafetensorError, OSError, InputError):
-        return None
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -99,7 +99,7 @@ def load_reference(reference: str) -> Any:
     """Import the file or the module of `FILE.py:Name` or `module:Name`, and return `Name`."""
     home, _, name = reference.rpartition(":")
     path = Path(home).expanduser().resolve() if file_reference(reference) else None
-    if path and not _source_of(path).is_file():
+    if path and not source_of(path).is_file():
         raise InputError(f"There is no file {path}, which should define `{name}`.")
     # As under `python -m`, which the installed command is not.
     if str(Path.cwd()) not in sys.path:
@@ -120,7 +120,7 @@ def failures_explained(reference: str) -> Iterator[None]:
         yield
     except Exception as error:
         parts = file_reference(reference)
-        file = parts and str(_source_of(parts[0].expanduser().resolve()))
+        file = parts and str(source_of(parts[0].expanduser().resolve()))
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == file]
         place = f" at line {lines[-1]}" if lines else ""
@@ -133,14 +133,18 @@ def imported_files() -> list[Path]:
     return [Path(file) for module in ours if (file := getattr(module, "__file__", None))]
 
 
-def _source_of(path: Path) -> Path:
+def source_of(path: Path) -> Path:
+    """The launcher's copy of a user's file, or the file itself if there is none."""
     copy = Path(os.environ.get(COPIES_VARIABLE, "/"), path.relative_to("/"))
     return copy if copy.is_file() else path
 
 
+_source_of = source_of
+
+
 def _import_file(path: Path) -> ModuleType:
     """Each version of a file runs once, so that its classes stay the same objects."""
-    source = _source_of(path).read_bytes()
+    source = source_of(path).read_bytes()
     package = f"{_PACKAGE_PREFIX}{hashlib.sha256(os.fsencode(path) + source).hexdigest()[:16]}"
     name = f"{package}.{path.stem.replace('.', '_')}"
     if name not in sys.modules:
@@ -152,7 +156,7 @@ def _import_file(path: Path) -> ModuleType:
         assert spec
         sys.modules[name] = module = module_from_spec(spec)
         try:
-            exec(compile(source, _source_of(path), "exec"), vars(module))
+            exec(compile(source, source_of(path), "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise

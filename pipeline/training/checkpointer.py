@@ -2,8 +2,10 @@
 
 from time import monotonic
 
-from pipeline.artifacts.checkpoints import Position, save_checkpoint
+from pipeline.artifacts.checkpoints import save_checkpoint
+from pipeline.artifacts.positions import Position
 from pipeline.artifacts.runs import RunFolder
+from pipeline.artifacts.seen import SEEN_FILE, SeenImages
 from pipeline.errors import PipelineError
 from pipeline.models.weights import WeightsHeader, save_weights
 from pipeline.runtime.world import World
@@ -54,5 +56,6 @@ class Checkpointer:
             total_steps=plan.total_steps,
             classes=plan.dataset.description.classes,
             collapse=position.collapse,
+            seen=SeenImages.read(self._run.path / SEEN_FILE),
         )
         save_weights(self._run.ema_file(which), model, header)

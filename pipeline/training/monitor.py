@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torchvision.utils import make_grid
 
-from pipeline.artifacts.checkpoints import Position
 from pipeline.artifacts.metrics import append_metrics, read_metrics, rewrite_metrics
+from pipeline.artifacts.positions import Position
 from pipeline.artifacts.runs import RunFolder
 from pipeline.config.components import failures_explained
 from pipeline.config.documents import flatten

@@ -4,17 +4,20 @@ import logging
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from pipeline.artifacts.checkpoints import Position, has_checkpoint, load_checkpoint
+from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.files import remove_partial_files
 from pipeline.artifacts.locks import locked
+from pipeline.artifacts.positions import Position, has_checkpoint, newest_step
 from pipeline.artifacts.runs import RunFolder
+from pipeline.artifacts.seen import SEEN_FILE, SeenImages
 from pipeline.artifacts.tensors import tensor_digest
 from pipeline.config.recipe import Recipe
 from pipeline.config.values import format_radius
 from pipeline.data.opening import open_dataset
+from pipeline.data.seen import record_seen, seen_by
 from pipeline.errors import InputError
 from pipeline.models.permissions import remember
-from pipeline.models.weights import check_same_network
+from pipeline.models.weights import check_same_network, read_any_state
 from pipeline.runtime.logs import logging_to
 from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.stopping import StopRequest
@@ -35,6 +38,7 @@ def train(requested: Recipe, data: Path, out: Path, world: World, stop: StopRequ
     """Train to the end, or raise `Stopped` with a checkpoint saved. Every rank calls this."""
     run = RunFolder(out)
     plan = plan_training(requested, open_dataset(data), world.size, run)
+    run.check_nothing_is_lost(newest_step(run.checkpoints))
     precision = choose_precision(plan.recipe.train.precision, world)
     first_batch = TrainingLoader(plan, world).first_batch()
     tune_process(world.device)
@@ -81,9 +85,19 @@ def _take_folder(
         run.recipe_to_resume(plan.requested, record.fingerprints, world.size)
     run.save(record)
     remember(plan.recipe.model.name, plan.recipe.model.args)
+    for name in plan.recipe.threats:
+        remember(name)
     remove_partial_files(run.path)
     remove_partial_files(run.checkpoints)
     held.enter_context(logging_to(run.path / "train.log"))
+    if not (run.path / SEEN_FILE).exists():
+        record_seen(run, plan.dataset, plan.extra, _seen_before(plan.recipe.model.weights))
+
+
+def _seen_before(weights: str | None) -> SeenImages | None:
+    """The images that a fine-tuned run's first weights had seen, if they are ours."""
+    header = read_any_state(Path(weights))[1] if weights and Path(weights).exists() else None
+    return seen_by(Path(weights), header.seen) if weights and header else None
 
 
 def _resume(run: RunFolder, step: TrainingStep, world: World) -> Position:

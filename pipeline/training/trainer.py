@@ -4,7 +4,7 @@ import logging
 import time
 from contextlib import closing
 
-from pipeline.artifacts.checkpoints import Position
+from pipeline.artifacts.positions import Position
 from pipeline.artifacts.runs import RunFolder
 from pipeline.errors import PipelineError, Stopped
 from pipeline.runtime.progress import progress

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from pipeline.artifacts.checkpoints import Position
+from pipeline.artifacts.positions import Position
 from pipeline.attacks.fast import quick_attack
-from pipeline.config.evaluation import default_chunk_size
+from pipeline.config.evaluation import default_batch_size
 from pipeline.data.dataset import Dataset, held_out_images
 from pipeline.errors import Stopped
 from pipeline.evaluation.metered import evaluating
@@ -93,7 +93,7 @@ def accuracies(
     """Clean, per-threat and union accuracy, or None if asked to stop. Ranks divide the work."""
     # Parts are large, as each ends in many steps on a few images. Their size is fixed, so that the
     # figures do not depend on the number of ranks.
-    batch_size = default_chunk_size(dataset.description.image_shape)
+    batch_size = default_batch_size(dataset.description.image_shape)
     parts = [slice(start, start + 2 * batch_size) for start in range(0, images, 2 * batch_size)]
     tasks = list(itertools.product(enumerate(threats, start=1), parts))
     verdicts, stopped = torch.zeros(1 + len(threats), images, dtype=torch.int64), False

@@ -132,9 +132,10 @@ def with_loss_scale(ours, scale):
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_reduced_precision_takes_nearly_the_same_step(precision):
-    ours = step_of(precision)
+    """Under ℓ2, whose step has no `sign()` to turn rounding into another attack."""
+    ours = step_of(precision, "method.threats=l2")
     ours = update_of(with_loss_scale(ours, 1024.0) if precision == "fp16" else ours)
-    exact = update_of(step_of())
+    exact = update_of(step_of("fp32", "method.threats=l2"))
     assert (ours - exact).norm() / exact.norm() < {"bf16": 0.3, "fp16": 0.1}[precision]
 
 
@@ -154,7 +155,7 @@ def test_clipping_bounds_the_length_of_the_first_update():
     free, clipped = (
         update_of(step_of("fp32", *plain, f"train.clip_grad={most}")) for most in ("null", 0.01)
     )
-    assert clipped.norm() == pytest.approx(0.1 * 0.01, rel=0.01)
+    assert clipped.norm().item() == pytest.approx(0.1 * 0.01, rel=0.01)
     assert torch.cosine_similarity(free, clipped, dim=0) > 0.999
 
 

@@ -26,7 +26,7 @@ def build(classes):
 
 @pytest.fixture
 def take_steps(tmp_path):
-    """From the middle of a run, on two micro-batches. Returns the step and its change of weights."""
+    """From mid-run, on two micro-batches. Returns the step and its change of weights."""
     (tmp_path / "net.py").write_text(TINY_NETWORK)
     torch.compiler.reset()
 

@@ -87,7 +87,9 @@ def test_a_subclass_keeps_its_own_default_and_inherits_the_others(mine):
 
 def test_a_call_of_the_bare_module_leaves_the_running_statistics_alone(mine):
     steps = [
-        make_step("train.batch_size=8", f"method.name={name}")
+        make_step(
+            "model.name=small", "train.batch_size=8", f"method.name={name}", recipe="cifar10-ncat"
+        )
         for name in ("ncat", f"{mine}:Careless")
     ]
     for step in steps:

@@ -47,7 +47,7 @@ def test_two_ranks_killed_in_mid_epoch_end_as_one_unbroken_rank_does(unbroken, s
     step = load_checkpoint(tmp_path / "checkpoints")[1].step
     assert 0 < step < 48
     assert f"Resuming at step {step} of 48" in run(*words(store, tmp_path, *LONGER), ranks=2)
-    # Two micro-batches are summed in the same order on one rank and on two, so nothing is lost to rounding.
+    # Two micro-batches are summed in the same order on one rank and on two, so they round alike.
     same_files(unbroken, tmp_path)
     board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert [event.step for event in board.Scalars("train/loss")] == list(range(2, 49, 2))
