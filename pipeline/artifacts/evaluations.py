@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field, computed_field, model_validator
 from pipeline.artifacts.behaviour import Behaviour
 from pipeline.artifacts.files import Record, claim_folder, replacing
 from pipeline.artifacts.locks import locked
+from pipeline.artifacts.seen import SeenImages
 from pipeline.config.components import short_name
 from pipeline.config.documents import differences
 from pipeline.config.recipe import Recipe
@@ -47,6 +48,7 @@ class ModelInfo(BaseModel):
     recipe: Recipe | None = None
     collapse: str | None = None
     classes: list[str] | None = Field(default=None, exclude=True)
+    seen: SeenImages | None = Field(default=None, exclude=True, repr=False)
 
     @model_validator(mode="after")
     def _last_weights_show_the_stage(self) -> Self:
@@ -80,6 +82,8 @@ class ThreatInfo(BaseModel):
     attack: str  # the suite that attacks it, which is not the plan's if that does not take it
     settings: dict[str, Any] = {}
     code_sha256: str | None = None  # of a user's threat
+    # For a threat with several radii, each but the largest names the column of the largest here.
+    smaller_than: str | None = None
 
     @property
     def detail(self) -> str:
@@ -134,6 +138,7 @@ class Plan(Record):
     curve_images: int
     save_adversarials: bool = False
     deepens: Base | None = None
+    random: bool = False  # whether the model is
     behaviour: Behaviour | None = None
     first_logits: list[float] = Field(repr=False)  # all that format 1 knows of the behaviour
     warnings: list[str] = Field(default_factory=list)  # the doubts that arose before any attack
@@ -150,13 +155,13 @@ class Plan(Record):
         return {name: threat.radius for name, threat in self.threats.items() if threat.in_union}
 
     @property
-    def ppgd(self) -> Any:  # TEMPORARY
-        found = self.threats.get("ppgd")
-        return found and PerceptualResult(**found.settings, bound=0, accuracy=0)
-
-    @property
     def suite_name(self) -> str:
         return f"{self.deepens.suite}+{self.suite}" if self.deepens else self.suite
+
+    def by_radius(self, name: str) -> list[str]:
+        """The columns of one threat, from its largest radius down."""
+        smaller = [column for column, each in self.threats.items() if each.smaller_than == name]
+        return [name, *sorted(smaller, key=lambda column: -self.threats[column].radius)]
 
     def span(self, chunk: int) -> range:
         return range(self.images)[chunk * self.chunk_size : (chunk + 1) * self.chunk_size]
@@ -186,6 +191,8 @@ class Plan(Record):
         """Whether the two have the same weights, and give the same logits and gradients."""
         if self.model.weights_sha256 != other.model.weights_sha256:
             return False
+        if self.random or other.random:
+            return self.random == other.random  # Its draws differ from one device to another.
         if self.behaviour and other.behaviour:
             return self.behaviour.matches(other.behaviour)
         # With no gradients to go by, two factories in one file are taken for two models.
@@ -233,7 +240,7 @@ class Chunk:
     """The verdicts on consecutive images.
 
     The arrays are `label`, `prediction` and `clean`, and for each threat those that begin with
-    `right/`, `curve/`, `adversarial/` and `sample/`.
+    `right/`, `autoattack/`, `curve/`, `adversarial/` and `sample/`.
     """
 
     header: ChunkHeader
@@ -254,8 +261,13 @@ class PerceptualResult(BaseModel):
     steps: int
     accuracy: float
 
-    def identity(self) -> str:  # TEMPORARY
-        return f"bound {self.bound:g} by {(self.weights_sha256 or 'self')[:16]}"
+
+class AutoAttackResult(BaseModel):
+    """What AutoAttack found alone, for comparison with papers."""
+
+    robust: dict[str, float]
+    union: float
+    average: float
 
 
 class Results(Record):
@@ -275,6 +287,8 @@ class Results(Record):
     versions: dict[str, str]
     curve: Curve | None
     threats: dict[str, ThreatResult]  # those outside the union too
+    autoattack: AutoAttackResult | None = None
+    random: bool = False
     gradient_errors: dict[str, float] = Field(default_factory=dict)
 
     _upgrade = model_validator(mode="before")(_with_threats)
@@ -309,6 +323,10 @@ class EvaluationFolder:
     @property
     def verdicts_file(self) -> Path:
         return self.path / "per_image.csv"
+
+    @property
+    def breaking_radii_file(self) -> Path:
+        return self.path / "breaking_radius.csv"
 
     @property
     def samples_file(self) -> Path:
@@ -400,12 +418,6 @@ class EvaluationFolder:
             )
         return Results.read(self.results_file)
 
-    def write_verdicts(self, verdicts: Mapping[str, np.ndarray]) -> None:
-        with replacing(self.verdicts_file) as temporary, temporary.open("w", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(verdicts)
-            writer.writerows(np.column_stack(list(verdicts.values())).astype(int).tolist())
-
     def verdicts(self) -> Arrays:
         """`per_image.csv` by column."""
         try:
@@ -422,3 +434,11 @@ class EvaluationFolder:
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     with replacing(path) as temporary:
         np.savez(temporary, **arrays)
+
+
+def write_columns(path: Path, columns: Mapping[str, np.ndarray]) -> None:
+    """As CSV, with 1 and 0 for true and false."""
+    with replacing(path) as temporary, temporary.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(zip(*((1 * column).tolist() for column in columns.values()), strict=True))

@@ -15,6 +15,7 @@ from torch.nn.functional import cross_entropy, normalize
 from pipeline.attacks.gradient import Model, dot, margin, per_image
 from pipeline.models.features import with_feature_maps
 from pipeline.runtime.randomness import Randomness
+from pipeline.threats import Threat
 from pipeline.threats.l2 import unit_length
 from pipeline.threats.perceptual import PERCEPTUAL_BISECTIONS, PPGD
 
@@ -46,29 +47,17 @@ class Perception:
         return logits, _embedding(maps)
 
 
-def ppgd_attack(
-    model: Model, images: Tensor, labels: Tensor, threat: PPGD, seed: int, batch_size: int
-) -> Tensor:
-    assert threat.classifier
-    perception, parts = Perception(model, threat.classifier, threat.lpips_network), []
-    for start in range(0, len(images), batch_size):
-        rows, randomness = slice(start, start + batch_size), Randomness(seed).fork(start)
-        parts.append(
-            _ppgd(perception, images[rows], labels[rows], threat.radius, randomness, threat.steps)
-        )
-    return torch.cat(parts)
-
-
 @torch.no_grad()
-def _ppgd(
-    perception: Perception,
-    images: Tensor,
-    labels: Tensor,
-    bound: float,
-    randomness: Randomness,
-    steps: int,
+def ppgd_attack(
+    model: Model, images: Tensor, labels: Tensor, threat: Threat, seed: int, batch_size: int
 ) -> Tensor:
-    """Steepest ascent of the margin under the perceptual metric, until an image is wrong."""
+    """Steepest ascent of the margin under the perceptual metric, until an image is wrong.
+
+    The images are one batch.
+    """
+    assert isinstance(threat, PPGD) and threat.classifier
+    perception = Perception(model, threat.classifier, threat.lpips_network)
+    bound, steps, randomness = threat.radius, threat.steps, Randomness(seed).fork(0)
     origin = perception.embed(images)
     points = _project(perception, images, origin, _noisy(images, randomness), bound)
     left = torch.arange(len(images), device=images.device)
@@ -109,7 +98,7 @@ def fast_lagrangian(
     """For training: a growing penalty stands in for the bound until the last step."""
     origin, points = perception.embed(images), _noisy(images, randomness)
     # Each step's length is scaled by a trial of the last one's: a shorter trial is lost in bf16.
-    length = torch.full_like(labels, 0.02 * math.sqrt(images[0].numel()), dtype=torch.float32)
+    length = images.new_full([len(images)], 0.02 * math.sqrt(images[0].numel()))
     for step in range(1, steps + 1):
         here = points.clone().requires_grad_()
         with torch.enable_grad():

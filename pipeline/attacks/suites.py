@@ -5,7 +5,6 @@ Each imports its attack only when it runs, so that a mistyped name is refused wi
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
@@ -28,7 +27,16 @@ class SuiteCost(NamedTuple):
     calls: int  # forward and backward calls for each chunk, however few images are left in them
 
 
-class Suite(ABC):
+class Stage(NamedTuple):
+    """One attack of a suite. It is run on the images that the stages before it left robust."""
+
+    attack: Attack
+    by_batch: bool = False  # It treats each batch apart, so work can be saved after each.
+    afresh: bool = False  # It is given the images that those stages broke as well.
+    ends_autoattack: bool = False  # The verdicts after it are AutoAttack's own.
+
+
+class Suite:
     """An attack for `evaluate`. It only proposes images; the verifier decides what they prove."""
 
     takes_random_models: ClassVar[bool] = False
@@ -39,7 +47,6 @@ class Suite(ABC):
         """Whether it can attack this threat. A built-in attack stands in where it cannot."""
         return threat.has_geometry()
 
-    @abstractmethod
     def attack(
         self,
         model: Model,
@@ -53,68 +60,72 @@ class Suite(ABC):
 
         Gradients are off until you enable them. Give the model at most `batch_size` images a call.
         """
+        raise NotImplementedError
 
-    def stages(self) -> Sequence[Attack]:
-        """The attack in parts, each run on the last one's survivors. Work is saved between them."""
-        return [self.attack]
+    def stages(self, is_random: bool) -> Sequence[Stage]:
+        """The suite's attacks, for a model that is random or is not. By default, `attack` alone."""
+        return [Stage(self.attack)]
 
 
-class Standard(Suite):
-    """All of AutoAttack."""
+class APGD(Suite):
+    """AutoAttack's first two attacks, which papers on several norms report."""
 
-    attacks: ClassVar[tuple[str, ...]] = ("apgd-ce", "apgd-t", "fab-t", "square")
-    cost = SuiteCost(14_003, 29_400)
+    takes_random_models = True
+    batches_per_chunk = 4
+    cost = SuiteCost(2914, 12_400)
+    attacks: ClassVar[tuple[str, ...]] = ("apgd-ce", "apgd-t")
 
     def takes(self, threat: Threat) -> bool:
         return threat.autoattack_name is not None
 
-    def attack(
-        self,
-        model: Model,
-        images: Tensor,
-        labels: Tensor,
-        threat: Threat,
-        seed: int,
-        batch_size: int,
-    ) -> Tensor:
-        from pipeline.attacks.autoattack import run_autoattack
+    def stages(self, is_random: bool) -> Sequence[Stage]:
+        """The library seeds each attack on each batch anew, so stages give its own verdicts."""
+        from pipeline.attacks.autoattack import run_autoattack, run_rand_version
 
-        return run_autoattack(model, images, labels, threat, seed, batch_size, attacks=self.attacks)
-
-    def stages(self) -> Sequence[Attack]:
-        """The library seeds each attack anew, so one at a time gives the same verdicts."""
-        from pipeline.attacks.autoattack import run_autoattack
-
-        if type(self).attack is not Standard.attack:
-            return [self.attack]
-        return [partial(run_autoattack, attacks=[name]) for name in self.attacks]
+        if is_random:
+            attacks = [partial(run_rand_version, loss=loss) for loss in ("ce", "dlr")]
+        else:
+            attacks = [partial(run_autoattack, attacks=[name]) for name in self.attacks]
+        return [Stage(attack, by_batch=True) for attack in attacks]
 
 
-class APGD(Standard):
-    """AutoAttack's first two attacks, which papers on several norms report."""
+class Standard(APGD):
+    """All of AutoAttack."""
 
-    attacks = ("apgd-ce", "apgd-t")
-    cost = SuiteCost(2914, 6200)
+    cost = SuiteCost(14_003, 58_800)
+    attacks = ("apgd-ce", "apgd-t", "fab-t", "square")
+
+    def stages(self, is_random: bool) -> Sequence[Stage]:
+        *first, last = super().stages(is_random)
+        return [*first, last._replace(ends_autoattack=True)]
 
 
 class Fast(Suite):
     """Our own attack, which spends its budget on the images that are nearly broken."""
 
+    takes_random_models = True
     batches_per_chunk = 8
     cost = SuiteCost(111, 1050)
 
-    def attack(
-        self,
-        model: Model,
-        images: Tensor,
-        labels: Tensor,
-        threat: Threat,
-        seed: int,
-        batch_size: int,
-    ) -> Tensor:
+    def stages(self, is_random: bool) -> Sequence[Stage]:
+        from pipeline.attacks.averaged import averaged_attack
         from pipeline.attacks.fast import fast_attack
 
-        return fast_attack(model, images, labels, threat, seed, batch_size)
+        if not is_random:
+            return [Stage(fast_attack)]
+        attacks = (partial(averaged_attack, by_margin=each) for each in (False, True))
+        return [Stage(attack, by_batch=True) for attack in attacks]
+
+
+class Both(Standard):
+    """AutoAttack and `fast`. Each breaks images that the other misses."""
+
+    cost = SuiteCost(14_114, 59_850)
+
+    def stages(self, is_random: bool) -> Sequence[Stage]:
+        # The budget of `fast` follows what it finds, so it does best when it sees every image.
+        first, *rest = Fast().stages(is_random)
+        return [*super().stages(is_random), first._replace(afresh=True), *rest]
 
 
 class PerceptualAttack(Suite):
@@ -123,22 +134,15 @@ class PerceptualAttack(Suite):
     def takes(self, threat: Threat) -> bool:
         return isinstance(threat, PPGD)
 
-    def attack(
-        self,
-        model: Model,
-        images: Tensor,
-        labels: Tensor,
-        threat: Threat,
-        seed: int,
-        batch_size: int,
-    ) -> Tensor:
+    def stages(self, is_random: bool) -> Sequence[Stage]:
         from pipeline.attacks.perceptual import ppgd_attack
 
-        assert isinstance(threat, PPGD)
-        return ppgd_attack(model, images, labels, threat, seed, batch_size)
+        return [Stage(ppgd_attack, by_batch=True)]
 
 
-SUITES = Registry[Suite]("suite", Suite, {"standard": Standard, "apgd": APGD, "fast": Fast})
+SUITES = Registry[Suite](
+    "suite", Suite, {"both": Both, "standard": Standard, "apgd": APGD, "fast": Fast}
+)
 
 _STAND_INS: dict[str, type[Suite]] = {"fast": Fast, "ppgd": PerceptualAttack}
 

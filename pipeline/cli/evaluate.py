@@ -40,6 +40,8 @@ def evaluate(
             log.info(
                 f"Evaluating {plan.model.name} with the {plan.suite_name} suite in {folder.path}."
             )
+            if plan.chunks < part[1] * world.size:
+                log.info("Some workers have no chunk to do. A smaller --chunk-size makes more.")
         run_shard(job, folder, part, world, stop)
     if not world.is_main:
         return

@@ -50,6 +50,25 @@ def parse_radii(given: Mapping[str, Any]) -> dict[str, float]:
     return radii
 
 
+def parse_several_radii(given: Any) -> dict[str, tuple[float, ...]]:
+    """As `parse_radii`, but a threat may have a list of radii. They are put largest first."""
+    if not isinstance(given, Mapping):
+        raise InputError("it should give a radius for each threat, as in {'linf': 8 / 255}.")
+    lists = {
+        plain_norm(name): listed(value) if isinstance(value, str | list | tuple) else [value]
+        for name, value in given.items()
+        if value is not None
+    }
+    return {
+        name: tuple(sorted({_radius(name, each) for each in lists[name]}, reverse=True))
+        for name in parse_radii({name: next(iter(each), "") for name, each in lists.items()})
+    }
+
+
+def each_radius(radii: float | Sequence[float]) -> tuple[float, ...]:
+    return tuple(radii) if isinstance(radii, Sequence) else (radii,)
+
+
 def _radius(norm: str, text: Any) -> float:
     try:
         radius = parse_number(text)
@@ -74,7 +93,7 @@ def _radii_or_auto(value: Any) -> dict[str, float | str]:
     return {norm: "auto" if is_auto(texts[norm]) else radii[norm] for norm in radii}
 
 
-Radii = Annotated[dict[str, float], BeforeValidator(_radii_section)]
+SeveralRadii = Annotated[dict[str, tuple[float, ...]], BeforeValidator(parse_several_radii)]
 
 
 RadiiOrAuto = Annotated[dict[str, float | Literal["auto"]], BeforeValidator(_radii_or_auto)]

@@ -3,12 +3,14 @@
 import itertools
 import zipfile
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
 
 from pipeline.artifacts.evaluations import (
     Arrays,
+    AutoAttackResult,
     Chunk,
     Curve,
     EvaluationFolder,
@@ -18,6 +20,7 @@ from pipeline.artifacts.evaluations import (
     Results,
     ThreatResult,
     write_arrays,
+    write_columns,
 )
 from pipeline.artifacts.files import remove_partial_files, replacing
 from pipeline.artifacts.locks import locked
@@ -43,7 +46,9 @@ def aggregate(folder: EvaluationFolder) -> Results:
     results, verdicts = summarise(plan, chunks, gradients)
     with locked(folder.path, patience=600):
         remove_partial_files(folder.path)
-        folder.write_verdicts(verdicts)
+        write_columns(folder.verdicts_file, verdicts)
+        if radii := breaking_radii(plan, verdicts):
+            write_columns(folder.breaking_radii_file, {"index": verdicts["index"]} | radii)
         samples = {
             name.removeprefix("sample/"): array
             for name, array in chunks[0].arrays.items()
@@ -70,7 +75,6 @@ def summarise(
 
     labels, clean = joined("label"), joined("clean")
     right = {name: joined(f"right/{name}") for name in plan.threats}
-    in_union = np.stack([right[name] for name in plan.radii])
     headers, classes = [chunk.header for chunk in chunks], plan.data.classes
     warnings = [
         *sorted(warning for header in headers for warning in header.warnings),
@@ -87,12 +91,16 @@ def summarise(
     on_curve = [name for name in plan.radii if plan.curve_images and is_kept(f"curve/{name}")]
     curves = {name: joined(f"curve/{name}").mean(0).tolist() for name in on_curve}
     curve = Curve(images=plan.curve_images, multiples=list(CURVE_MULTIPLES), accuracy=curves)
+    alone, autoattack = {}, None
+    if all(is_kept(f"autoattack/{name}") for name in plan.radii):
+        alone = {f"autoattack:{name}": joined(f"autoattack/{name}") for name in plan.radii}
+        autoattack = AutoAttackResult(
+            **_figures(dict(zip(plan.radii, alone.values(), strict=True)))
+        )
     results = Results(
         images=plan.images,
         clean=clean.mean(),
-        robust={name: right[name].mean() for name in plan.radii},
-        union=in_union.all(0).mean(),
-        average=in_union.mean(),
+        **_figures({name: right[name] for name in plan.radii}),
         suite=plan.suite_name,
         passes=sum((header.passes for header in headers), Passes()),
         warnings=list(dict.fromkeys(warnings)),
@@ -110,9 +118,31 @@ def summarise(
             name: ThreatResult(**dict(threat), accuracy=right[name].mean())
             for name, threat in plan.threats.items()
         },
+        autoattack=autoattack,
+        random=plan.random,
         gradient_errors=gradients.errors if gradients else {},
     )
-    return results, {"index": np.arange(plan.images), "label": labels, "clean": clean} | right
+    verdicts = {"index": np.arange(plan.images), "label": labels, "clean": clean} | right
+    return results, verdicts if plan.suite_name == "standard" else verdicts | alone
+
+
+def breaking_radii(plan: Plan, verdicts: Arrays) -> Arrays:
+    """For each threat with several radii, the smallest of them at which each image was broken.
+
+    It is 0 for an image that is wrong when clean, and infinite for one that was never broken.
+    """
+    radii = {}
+    for name in plan.threats:
+        if len(columns := plan.by_radius(name)) > 1:
+            each = [np.where(verdicts[key], np.inf, plan.threats[key].radius) for key in columns]
+            radii[name] = np.where(verdicts["clean"], np.min(each, axis=0), 0)
+    return radii
+
+
+def _figures(right: Arrays) -> dict[str, Any]:
+    stacked = np.stack(list(right.values()))
+    robust = {name: column.mean() for name, column in right.items()}
+    return {"robust": robust, "union": stacked.all(0).mean(), "average": stacked.mean()}
 
 
 def _merge_adversarials(folder: EvaluationFolder, plan: Plan, norm: str, index: np.ndarray) -> None:

@@ -5,7 +5,7 @@ import html
 import itertools
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,21 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from pipeline.artifacts.evaluations import Arrays, Chunk, DataInfo, Results
+from pipeline.artifacts.seen import SeenImages
 from pipeline.attacks.suites import Suite
 from pipeline.config.documents import check
 from pipeline.config.radii import usual_radii
+from pipeline.config.values import format_radius
+from pipeline.data.digests import image_digests
 from pipeline.errors import InputError
-from pipeline.evaluation.aggregate import summarise
+from pipeline.evaluation.aggregate import breaking_radii, summarise
 from pipeline.evaluation.batches import Batch, count_of, in_chunks, is_array, read_batches
 from pipeline.evaluation.chunk import ChunkScorer
 from pipeline.evaluation.classes import with_classes
 from pipeline.evaluation.doubts import collected_warnings
 from pipeline.evaluation.gradients import CHECKED_IMAGES, check_gradients
 from pipeline.evaluation.guards import check_model
+from pipeline.evaluation.jobs import seen_in
 from pipeline.evaluation.metered import evaluating
 from pipeline.evaluation.planning import make_plan
 from pipeline.evaluation.request import Request
@@ -40,6 +44,7 @@ class Evaluation(Results):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     per_image: Arrays = Field(exclude=True, repr=False)
+    breaking_radius: Arrays = Field(exclude=True, repr=False)  # for threats with several radii
     # By threat, a row for each image: attacked if it was broken, and otherwise as it was given.
     adversarials: dict[str, Tensor] | None = Field(exclude=True, repr=False)
 
@@ -48,7 +53,10 @@ class Evaluation(Results):
         figures = {"Clean": self.clean, "Union": self.union, "Average": self.average}
         for threat in self.threats.values():
             outside = "" if threat.in_union else ", outside the union"
-            figures[f"{threat.label} {threat.radius:.4g}{outside}"] = threat.accuracy
+            radius = "" if threat.smaller_than else f" {format_radius(threat.radius)}"
+            figures[f"{threat.label}{radius}{outside}"] = threat.accuracy
+        if self.autoattack and self.suite != "standard":
+            figures["Union under AutoAttack alone"] = self.autoattack.union
         caption = f"{self.model.name} on {self.images:,} images, under the {self.suite} suite"
         headings = "".join(f"<th>{html.escape(name)}</th>" for name in figures)
         cells = "".join(f"<td>{figure:.1%}</td>" for figure in figures.values())
@@ -63,8 +71,8 @@ def evaluate(
     model: nn.Module,
     images: Tensor | np.ndarray | Dataset | Iterable[Any],
     labels: Tensor | np.ndarray | None = None,
-    threats: Mapping[Any, float | str] | None = None,
-    suite: str | type[Suite] = "standard",
+    threats: Mapping[Any, float | str | Sequence[float | str]] | None = None,
+    suite: str | type[Suite] = "both",
     *,
     seed: int = 0,
     chunk_size: int | None = None,
@@ -129,17 +137,18 @@ def _evaluate(
         model = with_classes(model, info, names, first_images)
         defaults = {} if request.names_the_union() else usual_radii(first_images.shape[1:])
         data = DataInfo(name="given", source="", fingerprint="", classes=names)
-        plan, attacks = make_plan(
+        plan, searches = make_plan(
             request, request.threat_radii(defaults), model, info, data, first_images, count or 0
         )
     chunks: list[Chunk] = []
+    seen = seen_in(model)
     digest, attacked = hashlib.sha256(), {name: list[Tensor]() for name in plan.threats}
     total = math.ceil((count or 0) / plan.chunk_size)
     with (
         evaluating(model, device) as metered,
         progress("Chunk", 0, total, visible=total > 0) as update,
     ):
-        threats = [threat for threat, _ in attacks]
+        threats = [searches[name].threat for name in plan.radii]
         gradients = check_gradients(metered, first_images, threats, plan.batch_size)
         for images, labels in in_chunks(itertools.chain([first], batches), plan.chunk_size):
             if labels.max() >= len(names):
@@ -149,8 +158,9 @@ def _evaluate(
                 )
             for image, label in zip(images.cpu(), labels.cpu(), strict=True):
                 digest.update(image.numpy().tobytes() + label.numpy().tobytes())
+            doubts += _overlap(seen, images)
             batch = images.to(device), labels.to(device)
-            chunks.append(ChunkScorer(metered, *batch, plan, len(chunks)).score(attacks))
+            chunks.append(ChunkScorer(metered, *batch, plan, len(chunks)).score(searches))
             for name in attacked if request.save_adversarials else ():
                 attacked[name].append(_take_adversarials(chunks[-1], name, images))
             update(len(chunks), "")
@@ -161,7 +171,27 @@ def _evaluate(
     plan = plan.model_copy(update=read | {"warnings": doubts})
     results, verdicts = summarise(plan, chunks, gradients)
     adversarials = {name: torch.cat(parts) for name, parts in attacked.items() if parts}
-    return Evaluation(**dict(results), per_image=verdicts, adversarials=adversarials or None)
+    return Evaluation(
+        **dict(results),
+        per_image=verdicts,
+        breaking_radius=breaking_radii(plan, verdicts),
+        adversarials=adversarials or None,
+    )
+
+
+def _overlap(seen: SeenImages | None, images: Tensor) -> list[str]:
+    """A warning and no refusal, as a caller may well mean to measure the training accuracy."""
+    if seen is None:
+        return []
+    digests = image_digests(
+        (images * 255).round().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
+    )
+    uses = zip(("trained", "validated"), seen.digests(), strict=True)
+    return [
+        f"The model was {use} on some of these images, so the figures overstate its test accuracy."
+        for use, known in uses
+        if np.isin(digests, known).any()
+    ]
 
 
 def _take_adversarials(chunk: Chunk, name: str, images: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Scoring one chunk of images under every threat."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from importlib.metadata import version
 
@@ -9,11 +9,13 @@ from torch import Tensor
 
 from pipeline.artifacts.evaluations import Chunk, ChunkHeader, Passes, Plan
 from pipeline.attacks.fast import quick_attack
+from pipeline.attacks.suites import Stage
 from pipeline.evaluation.aggregate import CURVE_MULTIPLES
 from pipeline.evaluation.gradients import BAD_GRADIENTS, ZERO_GRADIENTS, has_zero_gradient
 from pipeline.evaluation.metered import Metered, seeded
-from pipeline.evaluation.planning import Attack
+from pipeline.evaluation.planning import Search
 from pipeline.evaluation.verifier import Verifier
+from pipeline.runtime.randomness import Randomness
 from pipeline.threats import Threat
 
 SAMPLES = 8
@@ -36,7 +38,7 @@ class ChunkScorer:
         earlier: Chunk | None = None,
     ) -> None:
         self._model, self._plan, self._index, self._seed = model, plan, index, plan.seed + index
-        self._verifier = Verifier(model, images, labels, plan.batch_size)
+        self._verifier = Verifier(model, images, labels, plan.batch_size, plan.random)
         self._known = self._tensors(earlier) if earlier else {}
         self._passes = earlier.header.passes if earlier else Passes()
         self._warnings = list(earlier.header.warnings) if earlier else []
@@ -44,8 +46,12 @@ class ChunkScorer:
         with seeded(self._seed, images.device):
             predictions = self._verifier.predictions()
         clean = (predictions == labels) & self._known.get("clean", True)
+        if plan.random and earlier:
+            clean = self._known["clean"]  # A second draw would lower the clean accuracy.
         self._found = {"label": labels, "prediction": predictions, "clean": clean}
-        self._found |= {key: value for key, value in self._known.items() if "sample/" in key}
+        for key, value in self._known.items():
+            if key.startswith(("sample/", "autoattack/")):
+                self._found[key] = value
 
     def restore(self, saved: Chunk) -> None:
         """Continue from what `state` gave."""
@@ -67,58 +73,83 @@ class ChunkScorer:
         return Chunk(header, {key: value.cpu().numpy() for key, value in self._found.items()})
 
     def score(
-        self, attacks: Sequence[Attack], after_stage: Callable[[int], None] = lambda _: None
+        self, searches: Mapping[str, Search], at_pause: Callable[[int], None] = lambda _: None
     ) -> Chunk:
-        """`after_stage` is told how many of the threats are done."""
-        found, verifier = self._found, self._verifier
-        for done, (threat, suite) in enumerate(attacks):
-            name = threat.norm
-            if f"right/{name}" in found:
-                continue
-            # In a deeper evaluation, a stand-in for the suite does not repeat its work.
-            is_repeat = (
-                f"right/{name}" in self._known and "+" not in self._plan.threats[name].attack
-            )
-            found.setdefault("open/right", self._robust_before(name))
-            found.setdefault("open/images", verifier.images.clone())
-            stages = [] if is_repeat else suite.stages()
-            for number in range(int(found.get("open/stages", 0)), len(stages)):
-                self._run_stage(stages[number], threat)
-                found["open/stages"] = torch.tensor(number + 1)
-                after_stage(done)
-            found.pop("open/stages", None)
-            self._finish(threat, found.pop("open/right"), found.pop("open/images"))
-        survivors = torch.stack([found[f"right/{name}"] for name in self._plan.threats]).any(0)
+        """`at_pause` is called wherever the state may be saved, with the number of columns done."""
+        plan, found, verifier = self._plan, self._found, self._verifier
+        largest = [name for name, threat in plan.threats.items() if not threat.smaller_than]
+        for columns in map(plan.by_radius, largest):
+            # An image that is robust at one radius is robust at all smaller ones.
+            safe = torch.zeros_like(found["clean"])
+            for name in columns:
+                if f"right/{name}" not in found:
+                    for _ in self._search(name, searches[name], safe):
+                        at_pause(sum(key.startswith("right/") for key in found))
+                    self._finish(name, searches[name].threat)
+                safe = found[f"right/{name}"]
+        survivors = torch.stack([found[f"right/{name}"] for name in plan.threats]).any(0)
         with seeded(self._seed, survivors.device):
             images, labels = verifier.images[survivors], verifier.labels[survivors]
             if has_zero_gradient(self._model, images, labels, verifier.batch_size):
                 self._warnings.append(ZERO_GRADIENTS)
         return self.state()
 
-    def _run_stage(self, attack: Callable[..., Tensor], threat: Threat) -> None:
-        before = self._found["open/right"]
-        with seeded(self._seed, before.device):
-            right, ended = self._verifier.attack(attack, threat, before, self._seed)
-        self._found["open/images"][before & ~right] = ended[before & ~right]
-        self._found["open/right"] = right
+    def _search(self, name: str, search: Search, safe: Tensor) -> Iterator[None]:
+        """Run the suite's stages from where they were left, and yield after each part of one.
 
-    def _finish(self, threat: Threat, right: Tensor, ended: Tensor) -> None:
-        found, known, plan, name = self._found, self._known, self._plan, threat.norm
-        found[f"right/{name}"] = right
+        The keys that begin with `open/` hold this search's state.
+        """
+        found, info = self._found, self._plan.threats[name]
+        before = found["clean"] & self._known.get(f"right/{name}", True)
+        found.setdefault("open/right", before.clone())
+        found.setdefault("open/images", self._verifier.images.clone())
+        # In a deeper evaluation, a stand-in for the suite does not repeat its work.
+        is_repeat = f"right/{name}" in self._known and "+" not in info.attack
+        stages = [] if is_repeat else search.suite.stages(self._plan.random)
+        for number in range(int(found.get("open/stage", 0)), len(stages)):
+            stage, found["open/stage"] = stages[number], torch.tensor(number)
+            found.setdefault(
+                "open/waiting", (before if stage.afresh else found["open/right"]) & ~safe
+            )
+            while found["open/waiting"].any():
+                self._attack_next(stage, search.threat, number)
+                yield
+            del found["open/waiting"]
+            if stage.ends_autoattack and not self._known:
+                found[f"autoattack/{name}"] = found["open/right"].clone()
+        found.pop("open/stage", None)
+
+    def _attack_next(self, stage: Stage, threat: Threat, number: int) -> None:
+        found, waiting = self._found, self._found["open/waiting"]
+        taken = (
+            waiting & (waiting.cumsum(0) <= self._plan.batch_size) if stage.by_batch else waiting
+        )
+        # A random model must not make the same draws in two verdicts on one image.
+        draws = Randomness(self._seed).fork(
+            threat.norm, str(threat.radius), number, int(waiting.sum())
+        )
+        with seeded(draws.key, waiting.device):
+            right, ended = self._verifier.attack(stage.attack, threat, taken, self._seed)
+        broken = taken & ~right
+        found["open/images"][broken] = ended[broken]
+        found["open/right"], found["open/waiting"] = found["open/right"] & ~broken, waiting & ~taken
+
+    def _finish(self, name: str, threat: Threat) -> None:
+        found, known, plan = self._found, self._known, self._plan
+        found[f"right/{name}"] = right = found.pop("open/right")
+        ended = found.pop("open/images")
         with seeded(self._seed, right.device):
-            if threat.in_union and threat.has_geometry():
+            # Where a threat has several radii, they are its curve.
+            if name in plan.radii and plan.by_radius(name) == [name] and threat.has_geometry():
                 count = max(0, plan.curve_images - self._index * plan.chunk_size)
                 clean = found["clean"][:count]
                 found[f"curve/{name}"] = _curve(self._verifier, threat, clean, right[:count])
-            if self._index == 0 and not known:
+            if self._index == 0 and not (known or plan.threats[name].smaller_than):
                 found |= _samples(self._verifier, name, ended, found["clean"] & ~right)
         if plan.save_adversarials:
             if f"right/{name}" in known:
                 ended[~known[f"right/{name}"]] = known[f"adversarial/{name}"]
             found[f"adversarial/{name}"] = ended[~right]
-
-    def _robust_before(self, name: str) -> Tensor:
-        return self._found["clean"] & self._known.get(f"right/{name}", True)
 
     def _tensors(self, chunk: Chunk) -> dict[str, Tensor]:
         device = self._verifier.images.device

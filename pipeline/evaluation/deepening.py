@@ -20,9 +20,9 @@ def continuing(request: Request, folder: EvaluationFolder) -> Request:
     threats = dict(request.threats or {})
     named = {THREATS.find(name).norm for name in threats}
     for name, threat in base.threats.items():
-        if name not in named:
+        if name not in named and not threat.smaller_than:
             check_threat_trusted(threat.source, threat.radius, str(folder.path))
-            threats[threat.source] = threat.radius
+            threats[threat.source] = tuple(base.threats[key].radius for key in base.by_radius(name))
     defaults = {
         "model": model.source,
         "weights": model.weights
@@ -53,6 +53,10 @@ def _is_file_of_format_1(base: Plan) -> bool:
     return base.format == 1 and not base.model.arguments and path == path.resolve()
 
 
+def _identities(plan: Plan) -> set[tuple[str, str]]:
+    return {(name, threat.identity) for name, threat in plan.threats.items()}
+
+
 def deepened(plan: Plan, folder: EvaluationFolder) -> Plan:
     """The plan as one that continues the folder's, which must be of the same model and images."""
     base = folder.plan()
@@ -65,8 +69,7 @@ def deepened(plan: Plan, folder: EvaluationFolder) -> Plan:
         "model": plan.same_model(base),
         "data": plan.data.fingerprint == base.data.fingerprint,
         "number of images": plan.images == base.images,
-        "radii and threats": plan.radii == base.radii
-        and all(plan.threats[name].identity == old.identity for name, old in base.threats.items()),
+        "radii and threats": plan.radii == base.radii and _identities(base) <= _identities(plan),
         "chunk size": plan.chunk_size == base.chunk_size,
     }
     if changed := [name for name, is_same in same.items() if not is_same]:

@@ -56,9 +56,10 @@ def check_gradients(
             f"The model's gradient is not that of its outputs (error {error:.2f}), as when a part "
             f"of it is detached or has a made-up gradient. {_ADVICE}"
         )
-    for threat in (each for each in threats if each.in_union and each.has_geometry()):
+    for threat in (each for each in threats if each.has_geometry()):
         # Half of the largest change that the threat allows on every pixel at once.
         half = threat.radius / float(threat.distance(images[:1], images[:1] + 1)) / 2
+        half = half if half >= _TINY_STEP else _LEVEL  # It may allow no such change.
         error = float(slopes.errors(half).median())
         if error > _POOR and half < _LEVEL:
             error = min(error, float(slopes.errors(_LEVEL).median()))

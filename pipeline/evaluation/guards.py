@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pipeline.errors import InputError
-from pipeline.evaluation.metered import Metered
+from pipeline.evaluation.metered import Metered, seeded
 from pipeline.models.classifier import are_probabilities
 
 _IMAGES = 16
@@ -67,20 +67,33 @@ def check_model(model: Metered, images: Tensor, classes: int) -> Tensor:
 
 
 def is_random(model: Metered, images: Tensor) -> bool:
-    """Whether the same images give other logits. A fixed model must not depend on its batch."""
+    """Whether its logits vary between calls. No model may depend on the rest of its batch."""
     images = images[:_IMAGES]
     logits, alone = model(images), model(images[:1])
     # The scale is the gap between the two best classes, which a masked class does not widen.
     gap = logits.topk(2).values.diff().abs().median()
     tolerance = 1e-4 * gap + 1e-5 * logits.abs()
+
+    def differ(first: Tensor, second: Tensor, slack: float = 1) -> bool:
+        return bool(((first - second).abs() > slack * tolerance[: len(first)]).any())
+
+    def first_row(batch: Tensor) -> Tensor:
+        with seeded(0, images.device):
+            return model(batch)[:1]
+
     # One image is run many times, for the model that draws once a call and seldom differs.
-    if any(((model(images) - logits).abs() > tolerance).any() for _ in range(2)) or any(
-        ((model(images[:1]) - alone).abs() > tolerance[:1]).any() for _ in range(30)
-    ):
-        return True
-    if ((alone - logits[:1]).abs() > 10 * tolerance[:1]).any():
+    random = any(differ(model(images), logits) for _ in range(2)) or any(
+        differ(model(images[:1]), alone) for _ in range(20)
+    )
+    if random:
+        # A batch of another size would get other noise, so the image gets other company.
+        before, company = first_row(images), torch.cat([images[:1], 1 - images[1:]])
+        is_mixed = not differ(first_row(images), before) and differ(first_row(company), before, 10)
+    else:
+        is_mixed = differ(alone, logits[:1], 10)
+    if is_mixed:
         raise InputError(
             "The model's logits for an image depend on the rest of its batch, as BatchNorm's do in "
             "training mode. Make it use running statistics; export it after `eval()`."
         )
-    return False
+    return random

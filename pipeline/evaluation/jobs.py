@@ -10,15 +10,17 @@ from torch import Tensor, nn
 
 from pipeline.artifacts.evaluations import DataInfo, EvaluationFolder, ModelInfo, Plan
 from pipeline.artifacts.runs import RunFolder
+from pipeline.artifacts.seen import SeenImages
 from pipeline.config.radii import usual_radii
 from pipeline.data.dataset import Dataset, Description, held_out_images
 from pipeline.data.opening import open_dataset
+from pipeline.data.seen import check_unseen, seen_by
 from pipeline.errors import InputError
 from pipeline.evaluation.classes import with_classes
 from pipeline.evaluation.deepening import continuing, deepened
 from pipeline.evaluation.doubts import collected_warnings
 from pipeline.evaluation.gradients import CHECKED_IMAGES
-from pipeline.evaluation.planning import Attack, make_plan
+from pipeline.evaluation.planning import Search, make_plan
 from pipeline.evaluation.request import Request
 from pipeline.evaluation.trust import check_threat_trusted, trust
 from pipeline.models.classifier import Classifier
@@ -34,7 +36,7 @@ class Job:
     plan: Plan
     request: Request  # with the model, the data and the threats named in full
     model: nn.Module
-    attacks: list[Attack]
+    searches: dict[str, Search]  # by column
     dataset: Dataset
     first_images: Tensor  # those on which the model is checked, whatever --images says
 
@@ -64,6 +66,9 @@ def open_job(request: Request, device: torch.device, snapshot: Path | None = Non
             classes=description.classes,
             test_images=description.sizes["test"],
         )
+        origin = request.checkpoint or Path(info.source)
+        for doubt in check_unseen(seen_by(origin, info.seen or seen_in(model), dataset), dataset):
+            log.warning("%s", doubt)
         count = request.count_images(description.sizes["test"])
         first = range(min(CHECKED_IMAGES, description.sizes["test"]))
         images, _ = held_out_images(dataset, "test", first, device)
@@ -71,11 +76,11 @@ def open_job(request: Request, device: torch.device, snapshot: Path | None = Non
         model = with_classes(model, info, data.classes, images)
         defaults = {} if request.names_the_union() else _default_radii(info, description)
         radii = request.threat_radii(defaults)
-        plan, attacks = make_plan(request, radii, model, info, data, images, count)
+        plan, searches = make_plan(request, radii, model, info, data, images, count)
     plan = plan.model_copy(update={"warnings": warnings})
     in_full = request.model_copy(update={"model": info.source, "data": source, "threats": radii})
     trust(in_full)
-    return Job(deepened(plan, base) if base else plan, in_full, model, attacks, dataset, images)
+    return Job(deepened(plan, base) if base else plan, in_full, model, searches, dataset, images)
 
 
 def open_requested_model(
@@ -101,13 +106,19 @@ def open_requested_model(
     return model, info.model_copy(update=named_with)
 
 
+def seen_in(model: nn.Module) -> SeenImages | None:
+    """The record of training images that `load_model` left on the model or on a part of it."""
+    records = (getattr(module, "seen", None) for module in model.modules())
+    return next((record for record in records if isinstance(record, SeenImages)), None)
+
+
 def _sizes(description: Description) -> dict[str, int]:
     return {"classes": len(description.classes), "channels": description.image_shape[0]}
 
 
 def _default_radii(info: ModelInfo, description: Description) -> dict[str, float]:
     if not info.recipe:
-        return usual_radii(description.image_shape)
+        return description.radii or usual_radii(description.image_shape)
     for name, radius in info.recipe.radii.items():
         check_threat_trusted(name, radius, f"The recipe of {info.name}")
     return info.recipe.radii

@@ -75,12 +75,18 @@ def check_masking(job: Job, surrogate: nn.Module | None, queries: int) -> Maskin
 
 
 def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int) -> MaskingReport:
-    plan, suites = job.plan, {threat.norm: suite for threat, suite in job.attacks}
-    threats = [threat for threat, _ in job.attacks if threat.in_union and threat.has_geometry()]
-    if others := suites.keys() - {threat.norm for threat in threats}:
+    plan = job.plan
+    threats = [job.searches[name].threat for name in plan.radii]
+    threats = [threat for threat in threats if threat.has_geometry()]
+    if others := plan.threats.keys() - {threat.norm for threat in threats}:
         raise InputError(
-            f"The masking checks take threats in the union that define `project` and `steepest`. "
-            f"Leave out {', '.join(sorted(others))}."
+            "The masking checks take one radius for each threat in the union that defines "
+            f"`project` and `steepest`. Leave out {', '.join(sorted(others))}."
+        )
+    if plan.random:
+        raise InputError(
+            "The masking checks compare verdicts image by image, which a random model changes by "
+            "chance. Turn off its dropout or noise."
         )
     verifier = Verifier(model, *job.test_images(range(plan.images)), plan.batch_size)
     clean = verifier.clean()
@@ -89,9 +95,6 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
         plan.model.recipe.method.settings if plan.model.recipe else {}
     )
     attacks: dict[str, Attack] = {
-        "suite": lambda model, images, labels, threat, *rest: suites[threat.norm].attack(
-            model, images, labels, threat, *rest
-        ),
         "one step": _in_batches(partial(_cross_entropy_ascent, steps=1)),
         "square": partial(run_autoattack, attacks=["square"], square_queries=queries),
         "noise": _in_batches(partial(noise_attack, draws=NOISE_DRAWS)),
@@ -104,7 +107,13 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
             lambda _, *rest: _cross_entropy_ascent(surrogate, *rest, steps=STEPS)
         )
     found: dict[str, Verdicts] = {}
-    with progress("Check", 0, len(attacks)) as update:
+    with progress("Check", 0, 1 + len(attacks)) as update:
+        found["suite"] = {threat.norm: clean for threat in threats}
+        for threat in threats:
+            for stage in job.searches[threat.norm].suite.stages(is_random=False):
+                before = clean if stage.afresh else found["suite"][threat.norm]
+                right, _ = verifier.attack(stage.attack, threat, before, plan.seed)
+                found["suite"][threat.norm] = found["suite"][threat.norm] & right
         for name, attack in attacks.items():
             found[name] = {
                 threat.norm: verifier.attack(attack, threat, clean, plan.seed)[0]

@@ -1,8 +1,10 @@
 """A model under evaluation: in evaluation mode and float32, with its passes counted."""
 
+import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -31,8 +33,11 @@ class Metered:
             self._bad_gradients = torch.zeros((), dtype=torch.bool, device=images.device)
         hooked = images.view_as(images)
         hooked.register_hook(self._see_gradient)
+        # `clamp(0, 1)` in a model has no gradient at exactly 0 or 1, where many pixels lie.
+        inside = hooked.clone()
+        inside.detach().clamp_(2**-40, 1 - 2**-24)
         # The zero ties the logits to the input even where the model detaches it.
-        return self.finite(self.module(hooked.clone())) + 0 * hooked.flatten(1)[:, :1]
+        return self.finite(self.module(inside)) + 0 * hooked.flatten(1)[:, :1]
 
     @staticmethod
     def finite(logits: Tensor) -> Tensor:
@@ -84,9 +89,13 @@ def evaluating(
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Make torch's random numbers repeatable for a while, for a user's attack or model."""
+    """Make the global random numbers repeatable for a while, for a user's attack or model."""
     gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
+    with torch.random.fork_rng(devices=gpus), ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             with torch.cuda.device(gpu):

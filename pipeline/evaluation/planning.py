@@ -4,20 +4,22 @@ import ast
 import hashlib
 import inspect
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from pipeline.artifacts.evaluations import INFLATED, DataInfo, ModelInfo, Plan, ThreatInfo
+from pipeline.artifacts.evaluations import DataInfo, ModelInfo, Plan, ThreatInfo
 from pipeline.attacks.suites import SUITES, Suite, suite_for
 from pipeline.config.components import _source_of, short_name
+from pipeline.config.values import format_radius
 from pipeline.errors import InputError
 from pipeline.evaluation.guards import check_model, is_random
 from pipeline.evaluation.metered import evaluating, seeded
-from pipeline.evaluation.request import Request
+from pipeline.evaluation.request import Radii, Request
 from pipeline.models.behaviour import measure_behaviour
 from pipeline.threats import THREATS, Threat, check_radii
 
@@ -26,8 +28,8 @@ log = logging.getLogger(__name__)
 CURVE_IMAGES = 100
 
 
-class Attack(NamedTuple):
-    """A threat, and the suite that searches it."""
+class Search(NamedTuple):
+    """A threat at one radius, and the suite that searches it."""
 
     threat: Threat
     suite: Suite
@@ -35,27 +37,31 @@ class Attack(NamedTuple):
 
 def make_plan(
     request: Request,
-    radii: Mapping[str, float],
+    radii: Radii,
     model: nn.Module,
     info: ModelInfo,
     data: DataInfo,
     first_images: Tensor,
     count: int,
-) -> tuple[Plan, list[Attack]]:
-    """Check the model on the first test images, and fill in the request's defaults."""
+) -> tuple[Plan, dict[str, Search]]:
+    """Check the model on the first test images, and fill in the request's defaults.
+
+    Returns the plan, and the search for each of its columns.
+    """
     shape, device = first_images.shape[1:], first_images.device
     check_radii(radii, shape)
-    attacks, threats = [], {}
+    searches, threats = {}, {}
     with evaluating(model, device) as metered, seeded(0, device):
         logits = check_model(metered, first_images, len(data.classes))
         behaviour = measure_behaviour(metered, shape, device)
         for source, threat in zip(radii, request.make_threats(radii), strict=True):
             threat = threat.fitted(model, first_images)
             name, suite = suite_for(threat, request.suite)
-            attacks.append(Attack(threat, suite))
-            threats[threat.norm] = _describe(threat, source, short_name(name))
-        if is_random(metered, first_images):
-            _accept_random_model(attacks)
+            threats |= _describe(threat, radii[source], source, short_name(name))
+            for column in threats.keys() - searches.keys():
+                searches[column] = Search(replace(threat, radius=threats[column].radius), suite)
+        if random := is_random(metered, first_images):
+            _check_takes_random_models(searches, threats)
     chunk_size, batch_size = request.chunk_and_batch_size(shape)
     curve_images = CURVE_IMAGES if request.curve_images is None else request.curve_images
     is_ours = request.suite in SUITES.built_in
@@ -69,28 +75,36 @@ def make_plan(
         seed=request.seed,
         chunk_size=chunk_size,
         batch_size=batch_size,
-        curve_images=min(curve_images, count),
+        curve_images=0 if random else min(curve_images, count),
         save_adversarials=request.save_adversarials,
+        random=random,
         behaviour=behaviour,
         first_logits=logits[:4, :10].flatten().tolist(),
     )
-    return plan, attacks
+    return plan, searches
 
 
-def _accept_random_model(attacks: list[Attack]) -> None:
-    if not all(suite.takes_random_models for _, suite in attacks):
-        raise InputError(
-            "The model gives different logits for the same images, and these attacks overstate the "
-            "robustness of a random model. Turn off its dropout or noise."
-        )
+def _check_takes_random_models(
+    searches: Mapping[str, Search], threats: Mapping[str, ThreatInfo]
+) -> None:
+    for column, (_, suite) in searches.items():
+        if not suite.takes_random_models:
+            raise InputError(
+                f"The model gives different logits for the same images, and the attack "
+                f"{threats[column].attack} would overstate the robustness of a random model. Turn "
+                "off its dropout or noise, or use a suite that takes such models."
+            )
     log.warning(
-        "The model is random, and each verdict rests on one draw. Unless the suite averages its "
-        f"gradients over many draws, {INFLATED}."
+        "The model is random, so each verdict rests on one draw after each attack. If that is not "
+        "meant, turn off its dropout or noise."
     )
 
 
-def _describe(threat: Threat, source: str, attack: str) -> ThreatInfo:
-    return ThreatInfo(
+def _describe(
+    threat: Threat, radii: Sequence[float], source: str, attack: str
+) -> dict[str, ThreatInfo]:
+    """A column for the threat, and one outside the union for each of its smaller radii."""
+    largest = ThreatInfo(
         source=source,
         label=threat.label,
         radius=threat.radius,
@@ -99,6 +113,13 @@ def _describe(threat: Threat, source: str, attack: str) -> ThreatInfo:
         settings=threat.settings(),
         code_sha256=None if source in THREATS.built_in else _code_digest(type(threat)),
     )
+    columns = {threat.norm: largest}
+    for radius in radii[1:]:
+        smaller = {"radius": radius, "label": f"{threat.label} {format_radius(radius)}"}
+        columns[f"{threat.norm}@{radius:g}"] = largest.model_copy(
+            update=smaller | {"in_union": False, "smaller_than": threat.norm}
+        )
+    return columns
 
 
 def _code_digest(kind: type) -> str | None:

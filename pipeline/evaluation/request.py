@@ -11,17 +11,19 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 from pydantic.fields import FieldInfo
 
-from pipeline.attacks.suites import SUITES
+from pipeline.attacks.suites import SUITES, Suite
 from pipeline.config.components import anchored_reference
 from pipeline.config.documents import Section
 from pipeline.config.evaluation import default_batch_size, parse_threats
 from pipeline.config.model import parse_model_args, parse_normalization
 from pipeline.config.names import anchored
-from pipeline.config.radii import Radii
+from pipeline.config.radii import SeveralRadii
 from pipeline.config.values import Count, Positive
 from pipeline.errors import InputError
 from pipeline.threats import THREATS, Threat, check_radii, make_threats
 from pipeline.threats.perceptual import PPGD
+
+Radii = dict[str, tuple[float, ...]]  # by threat, largest first
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,13 @@ class Option:
 
 def _checked_suite(name: str) -> str:
     name = anchored_reference(SUITES.spelled(name), Path())
-    SUITES.find(name)
+    kind = SUITES.find(name)
+    if kind.attack is Suite.attack and kind.stages is Suite.stages:
+        raise InputError("a suite must define `attack`.")
     return name
 
 
-def _checked_threats(given: dict[str, float]) -> dict[str, float]:
+def _checked_threats(given: Radii) -> Radii:
     radii = {
         anchored_reference(THREATS.spelled(name), Path()): radius for name, radius in given.items()
     }
@@ -104,20 +108,20 @@ class Request(Section):
         Option(
             "--suite",
             "SUITE",
-            "standard (all of AutoAttack), apgd (its two APGD attacks), fast (ours), or your own "
-            "as FILE.py:Name.",
+            "standard (all of AutoAttack), apgd (its two APGD attacks), fast (ours), both "
+            "(standard and fast), or your own as FILE.py:Name.",
         ),
-    ] = "standard"
+    ] = "both"
     images: Annotated[
         Count | None, Option("--images", "N", "Use only the first N test images.")
     ] = None
     threats: Annotated[
-        Annotated[Radii, AfterValidator(_checked_threats)] | None,
+        Annotated[SeveralRadii, AfterValidator(_checked_threats)] | None,
         Option(
             "--threat",
             "NAME=RADIUS",
-            "Once for each threat, as in linf=8/255 or FILE.py:Name=0.5. Default: the run's "
-            "threats, or else the usual ones for the data.",
+            "Once for each threat, as in linf=8/255, linf=4/255,8/255 or FILE.py:Name=0.5. "
+            "Default: the run's threats, or else the usual ones for the data.",
             parse_threats,
         ),
     ] = None
@@ -156,10 +160,6 @@ class Request(Section):
         Option("--curve-images", "N", "Images for accuracy against radius. Default: 100."),
     ] = None
 
-    @property
-    def yardstick(self) -> str | None:  # TEMPORARY
-        return self.ppgd_network or ("alexnet" if self.ppgd or self.ppgd_bound else None)
-
     def count_images(self, available: int) -> int:
         if (self.images or 0) > available:
             raise InputError(
@@ -176,19 +176,21 @@ class Request(Section):
         """Whether the threats replace the default ones, which those outside the union do not."""
         return any(THREATS.find(name).in_union for name in self.threats or {})
 
-    def threat_radii(self, defaults: Mapping[str, float]) -> dict[str, float]:
-        radii = {} if self.names_the_union() else dict(defaults)
+    def threat_radii(self, defaults: Mapping[str, float]) -> Radii:
+        radii = {} if self.names_the_union() else {name: (size,) for name, size in defaults.items()}
         radii |= self.threats or {}
         if self.ppgd or self.ppgd_network or self.ppgd_bound:
-            radii[PPGD.norm] = self.ppgd_bound or radii.get(PPGD.norm, PPGD.usual_radius)
+            usual = radii.get(PPGD.norm, (PPGD.usual_radius,))
+            radii[PPGD.norm] = (self.ppgd_bound,) if self.ppgd_bound else usual
         return radii
 
-    def make_threats(self, radii: Mapping[str, float]) -> list[Threat]:
+    def make_threats(self, radii: Radii) -> list[Threat]:
+        """Each threat at its largest radius."""
         return [
             replace(threat, network=self.ppgd_network)
             if self.ppgd_network and isinstance(threat, PPGD)
             else threat
-            for threat in make_threats(radii)
+            for threat in make_threats({name: sizes[0] for name, sizes in radii.items()})
         ]
 
     def fetch(self) -> None:
@@ -202,7 +204,9 @@ class Request(Section):
         for key, value in self.model_dump(exclude_defaults=True).items():
             option = Option.of(type(self).model_fields[key])
             if option.parse_all:
-                words += [f"{option.name}={name}={item}" for name, item in value.items()]
+                for name, item in value.items():
+                    text = item if isinstance(item, str) else ",".join(map(repr, item))
+                    words.append(f"{option.name}={name}={text}")
             else:
                 words.append(f"{option.name}={value}" if option.metavar else option.name)
         return words

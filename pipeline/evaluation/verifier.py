@@ -30,7 +30,9 @@ def predict(model: Model, images: Tensor, batch_size: int) -> Tensor:
 
 def check_allowed(images: Tensor, attacked: Tensor, threat: Threat) -> None:
     """Stop unless every attacked image is inside its ball and inside [0, 1]."""
-    if order := _ORDERS.get(threat.norm):
+    if threat.norm == "l0":
+        sizes, limit = (attacked != images).any(1).flatten(1).sum(1), threat.radius
+    elif order := _ORDERS.get(threat.norm):
         change = (attacked.double() - images.double()).flatten(1)
         sizes = torch.linalg.vector_norm(change, order, dim=1)
         rounding = PIXEL_TOLERANCE * change.shape[1] ** (1 / order)
@@ -56,6 +58,7 @@ class Verifier:
     images: Tensor
     labels: Tensor
     batch_size: int
+    is_random: bool = False  # Then each attacked image gets a new draw, even if it is unchanged.
 
     def predictions(self) -> Tensor:
         return predict(self.model, self.images, self.batch_size)
@@ -82,6 +85,6 @@ class Verifier:
         for pair in zip(images.split(size), attacked.split(size), strict=True):
             check_allowed(*pair, threat)
         ended[robust] = attacked
-        changed = (ended != self.images).flatten(1).any(1)
+        changed = robust.clone() if self.is_random else (ended != self.images).flatten(1).any(1)
         robust[changed] = predict(self.model, ended[changed], size) == self.labels[changed]
         return robust, ended

@@ -17,7 +17,7 @@ from pipeline.runtime.progress import progress
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.world import World
 
-# A chunk's state is saved after a stage of an attack, unless it was saved this recently.
+# A chunk's state is saved after each attack, unless it was saved this recently.
 SECONDS_BETWEEN_SAVES = 10
 
 
@@ -38,7 +38,7 @@ def run_shard(
         progress("Attack", done(), len(chunks) * threats, visible=world.is_main) as update,
     ):
         if not folder.gradients_file.exists():
-            checked = [threat for threat, _ in job.attacks]
+            checked = [job.searches[name].threat for name in plan.radii]
             check = check_gradients(model, job.first_images, checked, plan.batch_size)
             check.write(folder.gradients_file)
         for index in _take_chunks(folder, chunks, world, stop):
@@ -56,16 +56,17 @@ def _do_chunk(
     scorer = ChunkScorer(model, *job.test_images(plan.span(index)), plan, index, earlier)
     if folder.chunk_file(index, begun=True).exists():
         scorer.restore(folder.read_chunk(plan, index, adversarials=True, begun=True))
-    last_save = time.monotonic()
+    last_save, shown = time.monotonic(), 0
 
-    def after_stage(finished_threats: int) -> None:
-        nonlocal last_save
-        show(finished_threats)
+    def at_pause(columns_done: int) -> None:
+        nonlocal last_save, shown
+        if columns_done > shown:
+            show(shown := columns_done)
         if time.monotonic() - last_save >= SECONDS_BETWEEN_SAVES:
             folder.write_chunk(scorer.state(), begun=True)
             last_save = time.monotonic()
 
-    folder.write_chunk(scorer.score(job.attacks, after_stage))
+    folder.write_chunk(scorer.score(job.searches, at_pause))
     folder.chunk_file(index, begun=True).unlink(missing_ok=True)
 
 

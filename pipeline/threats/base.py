@@ -33,6 +33,7 @@ class Threat:
     in_union: ClassVar[bool] = True  # whether it counts in the union and the average
     convex: ClassVar[bool] = True  # whether every blend of two allowed images is allowed
     sparse: ClassVar[bool] = False  # whether its budget is best spent on a few pixels
+    whole_radius: ClassVar[bool] = False  # whether its radius is a count
     usual_radius: ClassVar[float] = 0  # on CIFAR-10; a radius far below it draws a warning
 
     radius: float

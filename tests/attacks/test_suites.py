@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -6,7 +8,9 @@ from pyautoattack import AutoAttack
 from torch import nn
 
 import pipeline
+from pipeline.attacks.autoattack import run_autoattack
 from pipeline.attacks.fast import fast_attack
+from pipeline.evaluation.verifier import Verifier
 from pipeline.threats import make_threat, make_threats
 from tests.support import Wrapped, linear_problem
 
@@ -59,7 +63,7 @@ def test_standard_gives_the_librarys_own_verdicts(norm, name, radius):
     model, images, labels = small_network()
     labels[:3] = (labels[:3] + 1) % 10
     state = torch.get_rng_state()
-    result = pipeline.evaluate(model, images, labels, {norm: radius}, seed=7)
+    result = pipeline.evaluate(model, images, labels, {norm: radius}, "standard", seed=7)
     assert torch.equal(torch.get_rng_state(), state)
     library = AutoAttack(model, norm=name, eps=radius, seed=7, version="standard")
     _, predictions = library.run_standard_evaluation(images, labels)
@@ -109,3 +113,43 @@ def test_passes_are_counted_as_a_model_sees_them():
     # The checks before the attacks are not counted. They take the gradients of 6 and 64 images.
     assert seen["backward"] == passes.backward + 70
     assert 0 < seen["forward"] - passes.forward < 1200
+
+
+@pytest.mark.parametrize(("norm", "radius"), [("l2", 1), ("l1", 10)])
+@pytest.mark.parametrize("shape", [(24, 32), (32, 48), (12, 12), (14, 14), (19, 19), (4, 3)])
+def test_square_breaks_images_of_any_shape_inside_its_ball(norm, radius, shape):
+    torch.manual_seed(0)
+    images = torch.rand(12, 1, *shape)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(images[0].numel(), 2)).requires_grad_(False)
+    model[1].bias -= model(images).mean(0)
+    verifier = Verifier(model, images, model(images).argmax(1), 12)
+    square = partial(run_autoattack, attacks=["square"], square_queries=30)
+    robust, _ = verifier.attack(square, make_threat(norm, radius), verifier.clean())
+    assert not robust.all()
+
+
+def test_the_default_suite_keeps_each_images_worst_verdict_and_autoattacks_own(monkeypatch):
+    def on_half(attack, parity):
+        def partly(model, images, labels, *rest, **named):
+            attacked = attack(model, images, labels, *rest, **named)
+            return attacked.where((labels % 2 == parity).view(-1, 1, 1, 1), images)
+
+        return partly
+
+    monkeypatch.setattr("pipeline.attacks.fast.fast_attack", on_half(fast_attack, 0))
+    monkeypatch.setattr("pipeline.attacks.autoattack.run_autoattack", on_half(run_autoattack, 1))
+    problem = *linear_problem(3, count=20), {"linf": 0.5}
+    both, standard = pipeline.evaluate(*problem), pipeline.evaluate(*problem, "standard")
+    assert both.suite == "both"
+    assert both.union == 0 < both.autoattack.union == standard.union < 1
+    assert both.per_image["autoattack:linf"].tolist() == standard.per_image["linf"].tolist()
+
+
+def test_l0_breaks_exactly_the_breakable_images_of_a_linear_model_outside_the_union():
+    model, images, labels = linear_problem(4)
+    result = pipeline.evaluate(model, images, labels, {"linf": 0.001, "l0": 1}, "fast")
+    exact = exact_verdicts(model, images, labels, make_threat("l0", 1))
+    assert result.per_image["l0"].tolist() == exact
+    assert 0 < result.threats["l0"].accuracy < result.union
+    with pytest.raises(ValueError, match="not a whole number"):
+        pipeline.evaluate(model, images, labels, {"l0": "10/255"})

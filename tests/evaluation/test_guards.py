@@ -6,7 +6,7 @@ import pipeline
 from pipeline.errors import PipelineError
 from pipeline.evaluation.verifier import Verifier
 from pipeline.threats import make_threat
-from tests.support import Wrapped, linear_problem, quantise
+from tests.support import Wrapped, linear_problem
 
 RADII = {"linf": 0.03}
 
@@ -20,7 +20,8 @@ RADII = {"linf": 0.03}
         ({"after": lambda logits: (logits, logits)}, "returns tuple"),
         ({"after": lambda logits: logits * torch.nan}, "NaN"),
         ({"after": lambda logits: logits - logits.mean(0)}, "rest of its batch"),
-        ({"before": lambda images: images + 0.01 * torch.randn_like(images)}, "random model"),
+        ({"after": lambda logits: logits - logits.mean(0) + torch.randn(10)}, "rest of its batch"),
+        ({"after": lambda logits: logits * 0 - torch.inf}, "infinite"),
         ({"before": lambda images: images[:, :1]}, "fails on float32 images"),
     ],
 )
@@ -56,30 +57,41 @@ def test_a_model_in_training_mode_is_evaluated_out_of_it_and_left_as_it_was():
     assert not noisy[1].running_mean.any()
 
 
-@pytest.mark.parametrize("suite", ["fast", "apgd", "standard"])
-def test_no_suite_is_quiet_about_a_model_that_quantises_its_input(suite):
-    model, images, labels = linear_problem(4)
-    with pytest.warns(UserWarning, match="MAY BE FAR TOO HIGH"):
-        result = pipeline.evaluate(Wrapped(model, before=quantise), images, labels, RADII, suite)
-    assert "gradient is zero" in result.warnings[0]
+def test_pixels_that_rounding_left_outside_the_unit_range_are_taken_as_clean():
+    model, images, labels = linear_problem(10)
+    rounded = images.where(images > 0, -3e-8).where(images < 1, 1 + 2**-23)
+    assert rounded.min() < 0 < 1 < rounded.max()
+    plain, found = (
+        pipeline.evaluate(model, each, labels, RADII, "fast") for each in (images, rounded)
+    )
+    assert found.model_dump() == plain.model_dump()
 
 
+def _with_cudnn_flags(images):
+    with torch.backends.cudnn.flags(enabled=False):
+        assert not torch.backends.cuda.matmul.allow_tf32
+        return images
+
+
+@pytest.mark.parametrize("suite", ["fast", "apgd"])
 @pytest.mark.parametrize(
-    ("hide", "message"),
+    "changes",
     [
-        (lambda images: images.detach(), "is zero"),
-        (lambda images: images + (images * 0).sqrt(), "NaN or infinite"),
-        (
-            lambda images: images.detach() + 1e-3 * (images.flip(3) - images.flip(3).detach()),
-            "not that of its outputs",
-        ),
+        {"before": lambda images: images.clamp_(0, 1)},
+        {"before": lambda images: images.mul_(2).clone().div_(2)},
+        {"before": _with_cudnn_flags},
+        {"after": lambda logits: torch.cat([logits, logits - torch.inf], 1)},
     ],
 )
-def test_other_ways_of_hiding_gradients_are_reported(hide, message):
-    model, images, labels = linear_problem(4)
-    with pytest.warns(UserWarning) as caught:
-        pipeline.evaluate(Wrapped(model, before=hide), images, labels, RADII, "fast")
-    assert any(message in str(warning.message) for warning in caught)
+def test_a_model_with_harmless_habits_scores_as_it_does_without_them(changes, suite):
+    model, images, labels = linear_problem(3, count=24)
+    given = images.clone()
+    found = pipeline.evaluate(Wrapped(model, **changes), images, labels, RADII, suite)
+    plain = pipeline.evaluate(model, images, labels, RADII, "fast")
+    assert 0 < plain.union < 1
+    assert found.per_image["linf"].tolist() == plain.per_image["linf"].tolist()
+    assert found.warnings == []
+    assert torch.equal(images, given)
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2", "l1"])

@@ -9,6 +9,8 @@ import pytest
 import torch
 
 import pipeline
+from pipeline.attacks.fast import fast_attack
+from pipeline.errors import Stopped
 from tests.support import contents, read_records, run, started, wait_for
 
 RADII = {"linf": 0.05, "l2": 1.5, "l1": 25}
@@ -111,7 +113,7 @@ def test_three_shards_of_which_one_is_killed_give_the_same_verdicts(
         (["--images=900"], "the test set has 200"),
         (["--threat=l1=3"], "has a radius already"),
         (["--shard=3/3"], "I from 0"),
-        (["--suite=quick"], "Choose from standard, apgd, fast"),
+        (["--suite=quick"], "Choose from both, standard, apgd, fast"),
     ],
 )
 def test_other_settings_are_refused_and_change_nothing(cli, whole, trained, extra, message):
@@ -198,3 +200,25 @@ def test_resnet2b_scores_what_its_authors_and_the_library_found(cli, real_cifar,
         columns(tmp_path / "some")[norm].sum() <= most
         for norm, most in {"linf": 268, "l2": 223, "l1": 75}.items()
     )
+
+
+def test_a_stop_inside_a_chunk_keeps_the_attacks_that_were_done(
+    cli, trained, tmp_path, monkeypatch
+):
+    words = ["evaluate", trained, "--suite=fast", "--images=10", "--curve-images=5", *THREATS]
+    cli(*words, "--save-adversarials", "--out", tmp_path / "whole")
+    attacked = []
+
+    def interrupted(model, images, labels, threat, *rest):
+        attacked.append(threat.norm)
+        if attacked == ["linf", "l2"]:
+            raise Stopped("Stopped.")
+        return fast_attack(model, images, labels, threat, *rest)
+
+    monkeypatch.setattr("pipeline.attacks.fast.fast_attack", interrupted)
+    monkeypatch.setattr("pipeline.evaluation.worker.SECONDS_BETWEEN_SAVES", 0)
+    for status in (75, 0):
+        cli(*words, "--save-adversarials", "--out", tmp_path / "parts", status=status)
+    assert attacked == ["linf", "l2", "l2", "l1"]
+    assert results(tmp_path / "parts") == results(tmp_path / "whole")
+    assert [path.name for path in (tmp_path / "parts/chunks").glob("*.npz")] == ["00000.npz"]

@@ -85,3 +85,18 @@ def test_no_allowed_image_is_nearer_than_the_projection(seed, norm):
     projected = threat.project(images, points)
     farthest = threat.steepest(images, points - projected)
     assert ((points - projected) * (farthest - projected)).sum((1, 2, 3)).max() < 1e-4
+
+
+@given(seeds, st.integers(1, 3))
+def test_l0_takes_the_pixels_that_a_search_of_all_choices_takes(seed, count):
+    (images, gradient), threat = problem(seed, side=3, count=1), make_threat("l0", count)
+    masks = torch.eye(9)[torch.combinations(torch.arange(9), count)].sum(1).view(-1, 1, 3, 3)
+    points, steepest = images + gradient, threat.steepest(images, gradient)
+    gains = (masks * ((gradient > 0).float() - images) * gradient).sum((1, 2, 3))
+    assert float(((steepest - images) * gradient).sum()) == pytest.approx(
+        float(gains.max()), abs=1e-5
+    )
+    distances = (images.lerp(points.clamp(0, 1), masks) - points).flatten(1).norm(dim=1)
+    nearest = threat.project(images, points)
+    assert float((nearest - points).norm()) == pytest.approx(float(distances.min()), abs=1e-5)
+    assert max(threat.size(each - images) for each in (steepest, nearest)) <= count

@@ -1,0 +1,45 @@
+"""A threat and an attack of one's own. Either also works with the built-in kinds of the other.
+
+    ncat-pipeline evaluate runs/small --images 500 --suite examples/own_attack.py:Momentum \
+        --threat linf=8/255 --threat examples/own_attack.py:Frame=0.1
+"""
+
+import torch
+
+from pipeline import Suite, Threat, input_gradient, margin
+
+
+class Frame(Threat):
+    """Only the two outermost rows and columns may change, each value by up to the radius."""
+
+    in_union = False  # It gets a column of its own, and leaves the union as papers report it.
+
+    def size(self, perturbation):
+        """The verifier checks every attack by this, so a change inside the frame is infinite."""
+        is_inside = perturbation[..., 2:-2, 2:-2].flatten(1).any(1)
+        return perturbation.flatten(1).abs().amax(1).masked_fill(is_inside, torch.inf)
+
+    def project(self, images, points, scale=1):
+        limit = self.budget * scale  # a number, or a column with one for each image
+        change = (points - images).flatten(1).clamp(-limit, limit).view_as(images)
+        change[..., 2:-2, 2:-2] = 0
+        return (images + change).clamp(0, 1)
+
+    def steepest(self, images, gradient):
+        return self.project(images, images + gradient.sign())
+
+
+class Momentum(Suite):
+    """Twenty steps up the margin, along a running sum of gradients (after Dong et al., 2018)."""
+
+    def attack(self, model, images, labels, threat, seed, batch_size):
+        batches = zip(images.split(batch_size), labels.split(batch_size), strict=True)
+        return torch.cat([self.attack_batch(model, *batch, threat) for batch in batches])
+
+    def attack_batch(self, model, images, labels, threat, steps=20):
+        points, velocity = images, torch.zeros_like(images)
+        for _ in range(steps):
+            _, gradient = input_gradient(model, points, lambda logits: margin(logits, labels))
+            velocity += gradient / gradient.abs().mean((1, 2, 3), keepdim=True).clamp(min=1e-12)
+            points = threat.project(images, threat.stride(points, velocity, 2.5 / steps))
+        return points
