@@ -18,7 +18,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from pipeline.config.documents import suggest
 from pipeline.errors import InputError
@@ -49,7 +49,7 @@ class Registry(Generic[T]):
                 f"{name} is not a subclass of pipeline.{self.base.__name__}, "
                 f"as every {self.kind} must be."
             )
-        return found
+        return cast(type[T], found)
 
     def spelled(self, name: str) -> str:
         """The name as it is stored: a built-in one is in lower case."""

@@ -20,7 +20,9 @@ def without_effect(name: str, given: Mapping[str, Any]) -> list[str]:
     """The given settings that only other methods use, unless they are at their defaults."""
     own = METHODS.find(name).setting_names()
     return [
-        key for key in given if key not in own and _users(key) and not _is_default(key, given[key])
+        key
+        for key in given
+        if key not in own and _users(key) and not _is_default(name, key, given[key])
     ]
 
 
@@ -39,9 +41,10 @@ def _users(key: str) -> list[str]:
     return [name for name, kind in METHODS.built_in.items() if key in kind.setting_names()]
 
 
-def _is_default(key: str, value: Any) -> bool:
-    """By the first built-in method that has the setting."""
-    settings = METHODS.built_in[_users(key)[0]].Settings
-    with suppress(ValidationError):
-        return settings.model_validate({key: value}) == settings()
+def _is_default(name: str, key: str, value: Any) -> bool:
+    """By the method's own settings, or by those of the first built-in method that uses the key."""
+    for settings in (METHODS.find(name).Settings, METHODS.built_in[_users(key)[0]].Settings):
+        with suppress(ValidationError):
+            if settings.model_validate({key: value}) == settings():
+                return True
     return False

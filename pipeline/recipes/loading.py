@@ -4,53 +4,29 @@ import functools
 import logging
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import create_model
 
-from pipeline.config.components import anchored_reference
 from pipeline.config.documents import (
     check,
-    documents_in,
-    find_document,
     flatten,
-    map_text,
     merge,
-    parse_override,
-    read_document,
 )
 from pipeline.config.model import network_defaults
 from pipeline.config.names import anchored
-from pipeline.config.radii import plain_norm
 from pipeline.config.recipe import MethodSection, Recipe
 from pipeline.errors import InputError
 from pipeline.methods import METHODS
 from pipeline.methods.base import INHERITED, PATH, Method
 from pipeline.methods.settings import marked_keys, settings_with_effect, without_effect
 from pipeline.recipes.checks import OPTIMIZER_DEFAULTS, check_components, training_cost
+from pipeline.recipes.layers import DEFAULT_RECIPE, Layer, given_layers, shipped_recipes  # noqa: F401
 
 log = logging.getLogger(__name__)
 
-# A recipe that extends nothing takes what it leaves out from this one.
-DEFAULT_RECIPE = "cifar10-ncat"
-_SHIPPED = Path(__file__).resolve().with_name("shipped")
 # Version 0.1.0 saved every method's settings in each recipe. No one types all of these together.
 _SAVED_BY_FIRST_VERSION = {"weight", "group_size", "random_start", "l1_steps", "distance", "bound"}
-
-
-class Layer(NamedTuple):
-    """One file, the overrides, or a component's defaults."""
-
-    source: Path | str
-    settings: dict[str, Any]
-
-    @property
-    def is_shipped(self) -> bool:
-        return isinstance(self.source, Path) and self.source.parent == _SHIPPED
-
-
-def shipped_recipes() -> dict[str, Path]:
-    return documents_in(_SHIPPED)
 
 
 def load_recipe(name: str | Path, overrides: Iterable[str] = ()) -> Recipe:
@@ -67,8 +43,9 @@ def load_recipe(name: str | Path, overrides: Iterable[str] = ()) -> Recipe:
         cost=training_cost(method, checked.train),
         **method.settings.model_dump(mode="json", include=set(kind.setting_names())),
     )
+    sections: dict[str, Any] = vars(checked) | {"method": plain}
     try:
-        return check_components(Recipe.model_construct(**vars(checked) | {"method": plain}), method)
+        return check_components(Recipe.model_construct(**sections), method)
     except ValueError as error:
         raise InputError(f"Recipe {name}: {error}") from None
 
@@ -79,8 +56,7 @@ def recipe_layers(name: str | Path, overrides: Iterable[str]) -> list[Layer]:
     A change of method, network or optimiser brings that one's defaults. They replace the values
     from before the change, and give way to those that come with it or after it.
     """
-    typed = functools.reduce(merge, map(parse_override, overrides), dict[str, Any]())
-    layers = [*_files(name), Layer("override", _with_anchored_paths(typed, Path()))]
+    layers = given_layers(name, overrides)
     method, changed_at = _last_change(layers, "method.name")
     kind = METHODS.find(method)
     layers = [
@@ -93,7 +69,7 @@ def recipe_layers(name: str | Path, overrides: Iterable[str]) -> list[Layer]:
     if defaults := network_defaults(network):
         layers.insert(changed_at, Layer("default of your own network", defaults))
     optimizer, changed_at = _last_change(layers, "train.optimizer")
-    defaults = OPTIMIZER_DEFAULTS.get(optimizer.lower())
+    defaults = OPTIMIZER_DEFAULTS.get(optimizer.lower(), {})
     earlier = _last_change(layers[: changed_at or 1], "train.optimizer")[0]
     if defaults and defaults != OPTIMIZER_DEFAULTS.get(earlier.lower()):
         layers.insert(changed_at, Layer(f"default of {optimizer}", {"train": defaults}))
@@ -139,46 +115,3 @@ def _for_method(layer: Layer, method: str, kind: type[Method], is_earlier: bool)
         if isinstance(given.get(key), str):
             given[key] = anchored(given[key], folder)
     return layer._replace(settings=layer.settings | {"method": given})
-
-
-def _files(name: str | Path) -> list[Layer]:
-    """The recipe's file and those that it extends, each with its settings, the base first."""
-    layers: dict[Path, dict[str, Any]] = {}
-    path, base = _find(str(name), Path()), _find(DEFAULT_RECIPE, Path())
-    while base not in layers:
-        if path in layers:
-            circle = " extends ".join(step.name for step in [*layers, path])
-            raise InputError(f"{path} extends itself ({circle}). Remove one `extends`.")
-        layers[path] = _with_anchored_paths(read_document(path), path.parent)
-        _check_each_norm_once(layers[path].get("threats"), path)
-        path = _find(str(layers[path].pop("extends", None) or DEFAULT_RECIPE), path.parent)
-    return [Layer(*each) for each in reversed(layers.items())]
-
-
-def _check_each_norm_once(threats: object, path: Path) -> None:
-    spellings: dict[str, str] = {}
-    for name in threats if isinstance(threats, dict) else ():
-        if (first := spellings.setdefault(plain_norm(name), name)) != name:
-            raise InputError(f"{path}: `{first}` is set twice, also as `{name}`. Keep one.")
-
-
-def _with_anchored_paths(layer: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A path in a file is from that file, and one in an override from the working folder."""
-    layer = map_text(layer, lambda text: _anchored_references(text, folder))
-    for section, key in (("model", "name"), ("model", "weights"), ("data", "extra")):
-        value = flatten(layer).get(f"{section}.{key}")
-        if isinstance(value, str) and (key != "name" or value.startswith("hf:")):
-            layer = merge(layer, {section: {key: anchored(value, folder)}})
-    return layer
-
-
-def _anchored_references(text: str, folder: Path) -> str:
-    """Also in a list that is written with commas, unless a comma is part of a file's name."""
-    if ".py:" not in text:
-        return text
-    parts = [text] if (folder / text.rpartition(":")[0]).is_file() else text.split(",")
-    return ",".join(anchored_reference(part, folder) for part in parts)
-
-
-def _find(name: str, folder: Path) -> Path:
-    return find_document(name, shipped_recipes(), "recipe", folder)

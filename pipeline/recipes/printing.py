@@ -9,7 +9,8 @@ import yaml
 
 from pipeline.config.documents import flatten
 from pipeline.config.values import format_radius, parse_number
-from pipeline.recipes.loading import load_recipe, recipe_layers, shipped_recipes
+from pipeline.recipes.layers import shipped_recipes
+from pipeline.recipes.loading import load_recipe, recipe_layers
 
 
 def recipe_summaries() -> dict[str, str]:

@@ -36,7 +36,7 @@ class Muon(torch.optim.Optimizer):
             self.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> Any:
+    def step(self, closure: Any = None) -> Any:
         (group,), overflowed = self.param_groups, getattr(self, "found_inf", None)
         rate = group["lr"] if overflowed is None else group["lr"] * (overflowed == 0)
         kept = 1 - rate * group["weight_decay"]

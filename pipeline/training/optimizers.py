@@ -68,7 +68,9 @@ def _construct(
         "weight_decay": train.weight_decay,
         "capturable": parameters[0].is_cuda,
     }
-    taken = {key: offered[key] for key in inspect.signature(kind).parameters if key in offered}
+    taken: dict[str, Any] = {
+        key: offered[key] for key in inspect.signature(kind).parameters if key in offered
+    }
     with failures_explained(train.optimizer):
         return kind(parameters, **taken | own | train.optimizer_args)
 

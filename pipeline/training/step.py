@@ -1,7 +1,7 @@
 """The training step: one update from this rank's micro-batches, and the state that it changes."""
 
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 import torch
@@ -59,7 +59,7 @@ class TrainingStep:
         self.curriculum = Curriculum(self.method, recipe.radii, steps, recipe.seed)
         self.metrics = MetricAccumulator(device)
         trained = [each for each in self.model.parameters() if each.requires_grad]
-        networks = [trained, list(self.method.parameters().values())]
+        networks: list[Sequence[Tensor]] = [trained, list(self.method.parameters().values())]
         self.updater = Updater(networks, recipe.train, DTYPES[precision])
         self._objective = Objective(
             self.model, self.method, self._statistics, DTYPES[precision], recipe.train.awp

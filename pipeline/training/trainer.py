@@ -12,7 +12,7 @@ from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.world import World
 from pipeline.training.checkpointer import Checkpointer
 from pipeline.training.loader import TrainingLoader, own_micro_batches
-from pipeline.training.monitor import Monitor
+from pipeline.training.monitor import Figures, Monitor
 from pipeline.training.plan import TrainingPlan
 from pipeline.training.step import TrainingStep
 from pipeline.training.tracing import tracing
@@ -126,7 +126,8 @@ class Trainer:
             )
 
     def _restart_clock(self) -> None:
-        self._clock, self._timed_steps, self._loader.seconds_waited = time.perf_counter(), 0, 0.0
+        self._clock, self._loader.seconds_waited = time.perf_counter(), 0.0
+        self._timed_steps: int = 0
 
     def _report(self) -> str:
         """Send the figures to the monitor, and return a note for the progress bar."""
@@ -139,7 +140,11 @@ class Trainer:
         }
         self._restart_clock()
         if self._monitor:
-            sections = {"train": means, "schedule": self._schedule(self._done - 1), "speed": speed}
+            sections: dict[str, Figures] = {
+                "train": means,
+                "schedule": self._schedule(self._done - 1),
+                "speed": speed,
+            }
             self._monitor.training(self._done, sections)
         loss = "skipped" if means["loss"] is None else f"{means['loss']:.3f}"
         return f"loss {loss}, {speed['images_per_second']:,.0f} images/s"

@@ -130,13 +130,21 @@ def with_loss_scale(ours, scale):
     return ours
 
 
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_reduced_precision_takes_nearly_the_same_step(precision):
-    """Under ℓ2, whose step has no `sign()` to turn rounding into another attack."""
-    ours = step_of(precision, "method.threats=l2")
-    ours = update_of(with_loss_scale(ours, 1024.0) if precision == "fp16" else ours)
-    exact = update_of(step_of("fp32", "method.threats=l2"))
-    assert (ours - exact).norm() / exact.norm() < {"bf16": 0.3, "fp16": 0.1}[precision]
+@pytest.mark.parametrize(
+    ("precision", "method", "error"),
+    # On an untrained network, the nuclear norm of a small drift amplifies rounding several times.
+    [
+        ("bf16", "plain", 0.05),
+        ("fp16", "plain", 0.01),
+        ("bf16", "ncat", 0.5),
+        ("fp16", "ncat", 0.15),
+    ],
+)
+def test_reduced_precision_takes_nearly_the_same_step(precision, method, error):
+    ours = step_of(precision, f"method.name={method}")
+    found = update_of(with_loss_scale(ours, 1024.0) if precision == "fp16" else ours)
+    exact = update_of(step_of("fp32", f"method.name={method}"))
+    assert (found - exact).norm() / exact.norm() < error
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "muon"])
