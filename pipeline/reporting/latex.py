@@ -36,9 +36,9 @@ def as_latex(tables: Sequence[Table], warnings: Sequence[str], caption: str, lab
         raise InputError(f"--label {label} should have only letters, digits and : . _ or -.")
     lines, seen = [r"% Needs \usepackage{booktabs,graphicx}."], Counter[str]()
     for table in tables:
-        sentences = [f"{table.setting}.", table.note]
-        if not seen:
-            sentences = [caption, *sentences, *(f"Warning: {text}" for text in warnings)]
+        sentences = ["" if seen else caption, f"{table.setting}.", table.note]
+        # Below the table, because LaTeX stops at a caption of more than a few thousand letters.
+        notes = [] if seen else [latex_text(f"Warning: {text}") for text in warnings]
         name = label if table.kind == "accuracy" else f"{label}-{table.kind}"
         seen[name] += 1
         headings, rows = cells_of(table, with_steps=False)
@@ -55,6 +55,7 @@ def as_latex(tables: Sequence[Table], warnings: Sequence[str], caption: str, lab
             *(" & ".join(map(_cell, row)) + r" \\" for row in rows),
             r"\bottomrule",
             r"\end{tabular}}",
+            *(rf"\par\smallskip{{\raggedright\footnotesize {note}\par}}" for note in notes),
             r"\end{table}",
         ]
     return "\n".join(lines) + "\n"

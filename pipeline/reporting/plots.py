@@ -65,7 +65,7 @@ def cost(entries: Sequence[Entry], suffix: str) -> Iterator[Plot]:
     def scatter(name: str, xlabel: str, points: list[tuple[float, Entry]]) -> Iterator[Plot]:
         if len(points) < 2:
             return
-        axes = new_axes(f"Worst-case accuracy against {name}", xlabel, "worst-case accuracy")
+        axes = new_axes("Worst-case accuracy", xlabel, "accuracy")
         for style, (place, entry) in zip(line_styles(), points, strict=False):
             axes.plot(place, entry.results.union, linestyle="none", **style)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -152,4 +152,5 @@ def _by_epoch(
             )
             labels.append(label)
     if labels:
+        axes.set_xlim(left=0)
         yield finish(axes, name, labels)

@@ -222,7 +222,10 @@ def test_each_plot_is_a_pdf_and_an_svg_and_none_outlives_its_report(
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_the_tables_and_figures_compile_whatever_the_names(cli, evaluated, tmp_path):
     other = named_copy(
-        evaluated, tmp_path, "[x] λ 日本", warnings=["".join(map(chr, range(1, 1200)))]
+        evaluated,
+        tmp_path,
+        "[x] λ 日本",
+        warnings=["".join(map(chr, range(1, 1200))), "Long. " * 900],
     )
     cli("report", evaluated, other, "--out", tmp_path, "--caption", "100% \\ours", "--label=tab:a")
     figures = [
