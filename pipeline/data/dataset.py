@@ -1,19 +1,18 @@
 """What training and evaluation ask of a data set, and the kind that is held in memory."""
 
 import hashlib
-from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Literal, Protocol
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pipeline.artifacts.files import Record
-from pipeline.data.digests import image_digests
+from pipeline.data.images.digests import image_digests
 from pipeline.data.loading.crops import Crops
+from pipeline.data.splits import Labelled, Split
 
-Split = Literal["train", "validation", "test"]
 # Images as uint8 of shape (count, height, width, channels), and labels as int64.
 Pixels = tuple[Tensor, Tensor]
 
@@ -36,6 +35,8 @@ class Description(Record):
 
 
 class Dataset(Protocol):
+    """A store, or images in memory."""
+
     description: Description
 
     def training_batches(
@@ -53,23 +54,24 @@ class Dataset(Protocol):
         """The digest of each image, in order, or None if they are not known."""
 
 
-@dataclass(frozen=True)
-class Labelled:
-    images: np.ndarray
-    labels: np.ndarray
-
-    def __getitem__(self, rows: slice | np.ndarray) -> "Labelled":
-        return Labelled(self.images[rows], self.labels[rows])
-
-
 def as_tensors(split: Labelled, span: range) -> Pixels:
     part = split[span.start : span.stop]
     return torch.tensor(part.images), torch.tensor(part.labels)
 
 
 class MemoryDataset:
-    def __init__(self, name: str, classes: Sequence[str], splits: Mapping[Split, Labelled]) -> None:
-        self.splits = splits
+    """A small data set whose training images move to the device whole, on their first use."""
+
+    def __init__(
+        self,
+        name: str,
+        classes: Sequence[str],
+        splits: Mapping[Split, Labelled],
+        digests: Callable[[Split], np.ndarray] | None = None,
+        **facts: Any,
+    ) -> None:
+        """`digests` gives those of the source's images. `facts` are fields of the description."""
+        self.splits, self._digests = splits, digests
         digest = hashlib.sha256()
         for part in splits.values():
             digest.update(np.ascontiguousarray(part.images).data)
@@ -81,6 +83,7 @@ class MemoryDataset:
             image_shape=(channels, height, width),
             sizes={split: len(part.labels) for split, part in splits.items()},
             fingerprint=digest.hexdigest(),
+            **facts,
         )
         self._resident: Pixels | None = None
 
@@ -98,11 +101,11 @@ class MemoryDataset:
         return as_tensors(self.splits[split], span)
 
     def digests(self, split: Split) -> np.ndarray:
-        return image_digests(self.splits[split].images)
+        return self._digests(split) if self._digests else image_digests(self.splits[split].images)
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """Without waiting for the device."""
+    """Start the copy without waiting for the device."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 

@@ -1,42 +1,55 @@
 """From a source of images to a store."""
 
+import logging
 import tempfile
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from pipeline.artifacts.files import check_folder, claim_folder
+from pipeline.artifacts.files import check_folder
+from pipeline.config.components import failures_explained
+from pipeline.data.contents import make_contents
 from pipeline.data.dataset import Description
-from pipeline.data.sources import cifar as cifar10
-from pipeline.data.sources.download import download
-from pipeline.data.sources.folder import Listing
-from pipeline.data.sources.photographs import Choices, read_listing
+from pipeline.data.preparation import Preparation
+from pipeline.data.sources import SOURCES
+from pipeline.data.sources.base import Source
+from pipeline.data.sources.cifar import Cifar10
+from pipeline.data.splits import ImageSet
 from pipeline.data.store.reading import MANIFEST, Store, require_ffcv
-from pipeline.data.store.writing import Contents, write_store
+from pipeline.data.store.writing import write_store
 from pipeline.errors import InputError
 
-
-def prepare_cifar10(source: Path | None, out: Path, url: str = cifar10.URL) -> Description:
-    require_ffcv()
-    if source is not None:
-        return write_store(Contents.of(cifar10.read_cifar10(source)), out)
-    claim_folder(out, MANIFEST, "a data store")
-    try:
-        if (description := Store(out).verified().description).name == "cifar10":
-            return description
-    except InputError:
-        pass  # There is no whole store yet.
-    with tempfile.TemporaryDirectory() as folder:
-        archive = Path(folder, url.rpartition("/")[2])
-        download(url, archive)
-        dataset = cifar10.read_cifar10(archive)
-    if dataset.description.name != "cifar10":
-        raise InputError(f"{url} did not give the official CIFAR-10. Name a copy with --source.")
-    return write_store(Contents.of(dataset), out)
+log = logging.getLogger(__name__)
 
 
-def prepare_listing(listing: Listing, choices: Choices, out: Path) -> Description:
-    if "train" in listing.splits:
-        require_ffcv()
+def prepare_store(
+    source: Source, path: Path | None, out: Path, preparation: Preparation | None = None
+) -> Description:
+    """Write the store from the files at `path`, or from a download if there is no path."""
     check_folder(out, MANIFEST, "a data store")
-    if listing.as_seen and out.resolve().is_relative_to(listing.root.resolve()):
-        raise InputError(f"--out {out} is inside --source, where it would be taken for a class.")
-    return write_store(read_listing(listing, choices), out)
+    if path:
+        source.check_paths(path, out)
+        return _write(source, path, out, preparation)
+    with suppress(InputError):  # A whole store of this data needs no second download.
+        if (description := Store(out).verified().description).name == source.name:
+            return description
+    with tempfile.TemporaryDirectory() as folder:
+        return _write(source, source.download(Path(folder)), out, preparation)
+
+
+def prepare_cifar10(source: Path, out: Path) -> Description:  # TEMPORARY
+    return prepare_store(Cifar10(), source, out)
+
+
+def _write(source: Source, path: Path, out: Path, preparation: Preparation | None) -> Description:
+    kind = type(source)
+    is_ours = kind in SOURCES.built_in.values()
+    with nullcontext() if is_ours else failures_explained(kind.__name__):
+        data = source.read(path)
+    if not isinstance(data, ImageSet):
+        raise InputError(f"{kind.__name__}.read should return a pipeline.ImageSet.")
+    if "train" in data.splits:
+        require_ffcv()
+    contents = make_contents(data, preparation)
+    for remark in contents.division.remarks:
+        log.warning(remark)
+    return write_store(contents, out)

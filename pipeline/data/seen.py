@@ -10,7 +10,7 @@ from pipeline.artifacts.runs import RunFolder
 from pipeline.artifacts.seen import NOT_RECORDED, SEEN_FILE, SeenImages
 from pipeline.config.recipe import DataSettings
 from pipeline.data.dataset import Dataset
-from pipeline.data.digests import image_digests
+from pipeline.data.images.digests import image_digests
 from pipeline.data.loading.extra import ExtraImages
 from pipeline.data.names import some
 from pipeline.data.opening import read_dataset

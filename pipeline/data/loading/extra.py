@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 from pipeline.artifacts.files import cache_folder, remove_partial_files, replacing
 from pipeline.artifacts.locks import locked
 from pipeline.data.dataset import Description, Pixels, to_device
-from pipeline.data.digests import image_digests
+from pipeline.data.images.digests import image_digests
 from pipeline.errors import InputError
 from pipeline.runtime.randomness import Randomness
 

@@ -4,7 +4,8 @@ import numpy as np
 from scipy.ndimage import zoom
 from sklearn.datasets import load_digits
 
-from pipeline.data.dataset import Labelled, MemoryDataset
+from pipeline.data.dataset import MemoryDataset
+from pipeline.data.splits import Labelled
 
 
 def read_digits() -> MemoryDataset:

@@ -1,25 +1,40 @@
-"""Fetching a data set."""
+"""Fetching the official files of a data set."""
 
 import http.client
-import urllib.request
+import logging
+import socket
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pipeline.errors import InputError
-from pipeline.runtime.progress import progress
 
-_MEGABYTE = 1_000_000
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 60
 
 
-def download(url: str, path: Path) -> None:
+def download(mirrors: Sequence[str], files: Mapping[str, str], folder: Path) -> None:
+    """Get each file, by its name and its MD5, from the first mirror that has it whole."""
+    from torchvision.datasets.utils import download_url
+
+    usual_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(PATIENCE_SECONDS)  # torchvision would wait for ever on a silent host.
     try:
-        with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as file:
-            total = int(response.headers.get("Content-Length", 0)) // _MEGABYTE
-            with progress("Downloading, MB", 0, total, visible=total > 0) as update:
-                while block := response.read(_MEGABYTE):
-                    file.write(block)
-                    update(file.tell() // _MEGABYTE, "")
-    except (OSError, http.client.HTTPException) as error:
-        raise InputError(
-            f"Cannot download {url} ({error}). Fetch it on a machine with a network, "
-            "and name the file with --source."
-        ) from None
+        for name, md5 in files.items():
+            failures = []
+            for url in (mirror + name for mirror in mirrors):
+                log.info("Downloading %s", url)
+                try:
+                    download_url(url, folder, name, md5)
+                    break
+                except (OSError, http.client.HTTPException) as error:
+                    failures.append(f"{url} ({error})")
+                except RuntimeError:
+                    failures.append(f"{url} (it did not give the official file)")
+            else:
+                raise InputError(
+                    f"Cannot download {' or '.join(failures)}. Fetch the file on a machine with a "
+                    "network, and name it with --source."
+                )
+    finally:
+        socket.setdefaulttimeout(usual_timeout)

@@ -1,179 +1,118 @@
-"""Which files make up a data set: folders of classes, and their division into splits."""
+"""People's own images, with one folder for each class."""
 
-import itertools
 import logging
-import os
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
 from pathlib import Path
 
-import torch
-
-from pipeline.data.dataset import Split
-from pipeline.data.sources.pictures import SUFFIXES
+from pipeline.data.names import (
+    SPLIT_NAMES,
+    in_natural_order,
+    readable,
+    some,
+    split_in,
+    with_test_split,
+)
+from pipeline.data.sources.base import Source
+from pipeline.data.sources.layouts import (
+    ByClass,
+    differ_only_in_numbers,
+    images_by_class,
+    in_turns,
+    require_classes,
+    split_folders,
+    subfolders,
+)
+from pipeline.data.splits import SPLITS, ImageSet, Split
 from pipeline.errors import InputError
-from pipeline.runtime.randomness import Randomness
 
 log = logging.getLogger(__name__)
 
-# Paths from the source's root, by class. Strings, as a million `Path`s take a gigabyte.
-ByClass = dict[str, list[str]]
 
-_SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLIT_NAMES |= dict.fromkeys(("val", "valid", "validation"), "val")
-_CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+class Folder(Source):
+    """`train/<class>/` with `val/`, `test/` or both, or else just one level of class folders."""
+
+    name = "folder"
+
+    class Settings(Source.Settings):
+        nested: bool = False  # The top folders are the classes, whatever folders they hold.
+
+    def check_paths(self, path: Path, out: Path) -> None:
+        if out.resolve().is_relative_to(path.resolve()):
+            raise InputError(
+                f"--out {out} is inside --source, where it would be taken for a class."
+            )
+
+    def read(self, path: Path) -> ImageSet:
+        root = path.resolve()
+        places = _places(root)
+        splits = {split: images_by_class(root, folders) for split, folders in places.items()}
+        classes, first = in_natural_order(splits["train"]), places["train"][0]
+        if len(classes) < 2:
+            raise InputError(
+                f"{first} has {len(classes)} class folder(s). Put each class's images in a folder "
+                "of its own, under train/ or directly under --source."
+            )
+        if not self.settings.nested:
+            _check_classes_are_clear(splits["train"], len(first.relative_to(root).parts), first)
+        for split, files in splits.items():
+            if strangers := sorted(set(files) - set(classes)):
+                raise InputError(
+                    f"{places[split][0]} has classes that train/ lacks: {some(strangers)}."
+                )
+            require_classes(files, classes, places[split][0])
+        if classes != sorted(classes):
+            log.info(f"Labels follow the numbers in the classes' names: {some(classes, 12)}.")
+        listed = {split: in_turns(root, files, classes) for split, files in splits.items()}
+        return ImageSet(f"folder-{readable(root.name)}", classes, listed, ordered=False)
 
 
-@dataclass(frozen=True)
-class Listing:
-    name: str
-    root: Path
-    classes: list[str]
-    splits: Mapping[Split, ByClass]  # those that are absent are cut from `train`
-    as_seen: bool
-
-
-def list_folder(root: Path) -> Listing:
-    """`train/<class>/` with `val/`, `test/` or both; or one level of class folders."""
-    found = split_folders(root)
-    if found and "train" not in found:
-        raise InputError(f"{root} has {' and '.join(found)}/ but no train/. Add it.")
-    places: dict[Split, Path] = {"train": found.get("train", root)}
-    if "val" in found:
-        places["validation" if "test" in found else "test"] = found["val"]
-    if "test" in found:
-        places["test"] = found["test"]
-    splits = {split: images_by_class(root, place) for split, place in places.items()}
-    classes = sorted(splits["train"])
-    if len(classes) < 2:
+def _places(root: Path) -> dict[Split, list[Path]]:
+    """For each split, the folders that hold its class folders."""
+    folders = subfolders(root)
+    if not _has_splits(folders):
+        # An archive often unpacks into one more folder.
+        is_wrapper = len(folders) == 1 and subfolders(folders[0]) and not folders[0].is_symlink()
+        return _places(folders[0]) if is_wrapper else {"train": [root]}
+    places = {split: found for split in SPLITS if (found := split_folders(root, split))}
+    if "train" not in places:
         raise InputError(
-            f"{places['train']} has {len(classes)} class folder(s). Put each class's images in a "
-            "folder of its own, under train/ or directly under --source."
+            f"{root} has {some([found[0].name for found in places.values()])}, but no train/. Add "
+            "it. For evaluation alone, name the folder of the classes, and add --test-share 1."
         )
-    for split, files in splits.items():
-        if strangers := sorted(set(files) - set(classes)):
-            raise InputError(f"{places[split]} has classes that train/ lacks: {some(strangers)}.")
-        require_classes(files, classes, places[split])
-    return Listing(f"folder-{_readable(root.name)}", root, classes, splits, as_seen=True)
+    used = {place.relative_to(root).parts[0] for found in places.values() for place in found}
+    if others := [folder.name for folder in folders if folder.name not in used]:
+        log.warning(f"Left out the folder(s) beside the splits in {root}: {some(others)}.")
+    return with_test_split(places)
 
 
-def split_folders(root: Path) -> dict[str, Path]:
-    """The `train`, `val` and `test` folders here, under any usual spelling."""
-    if not root.is_dir():
-        raise InputError(f"--source {root} is not a folder. Unpack the images, and name theirs.")
-    found: dict[str, Path] = {}
-    folders = [path for path in sorted(root.iterdir()) if path.is_dir()]
-    for path in folders:
-        if split := _SPLIT_NAMES.get(path.name.lower()):
-            if split in found:
-                raise InputError(f"{root} has both {found[split].name} and {path.name}. Keep one.")
-            found[split] = path
-    # A lone `train` that holds images, and no folders, is a class of vehicle.
-    if list(found) == ["train"] and not any(path.is_dir() for path in found["train"].iterdir()):
-        return {}
-    return found
+def _has_splits(folders: list[Path]) -> bool:
+    """Classes may have such names too, as `train` and `test tube` do. They hold no class folders."""
+    named = [folder for folder in folders if split_in(folder.name)]
+    nested = [folder for folder in named if subfolders(folder)]
+    if any(folder.name.lower() in SPLIT_NAMES for folder in nested):
+        return True
+    kinds = {split_in(folder.name) for folder in named}
+    return 2 * len(named) >= len(folders) and bool(nested or len(kinds) > 1)
 
 
-def images_by_class(root: Path, place: Path, only: Iterable[str] | None = None) -> ByClass:
-    """The images under each folder of `place`, at any depth. All else there is reported."""
-    wanted, files, left_out = only and set(only), ByClass(), list[str]()
-    for entry in sorted(os.scandir(place), key=lambda entry: entry.name):
-        name = _readable(entry.name)
-        if _is_clutter(name) or (wanted and name not in wanted):
-            continue
-        if entry.is_symlink() and not Path(entry).exists():
-            raise InputError(f"{entry.path} is a broken link. Mend it or remove it.")
-        if not entry.is_dir():
-            left_out.append(entry.path)
-        elif name in files:
-            raise InputError(f"{place} has two folders that read as `{name}`. Rename one.")
-        else:
-            files[name] = images_under(root, Path(entry.path), left_out)
-    if left_out:
+def _check_classes_are_clear(files: ByClass, depth: int, place: Path) -> None:
+    """Refuse top folders that hold only folders, if those look more like the classes."""
+    inner = {}
+    for name, paths in files.items():
+        parts = [path.split("/")[depth + 1 :] for path in paths]
+        if all(len(part) > 1 for part in parts) and len(names := {part[0] for part in parts}) > 1:
+            inner[name] = names
+    counts = Counter(name for names in inner.values() for name in names)
+    are_parts = differ_only_in_numbers(files) and not all(name.isdecimal() for name in files)
+    if sum(count > 1 for count in counts.values()) > 1 or (
+        inner.keys() == files.keys() and are_parts
+    ):
+        raise InputError(
+            f"It is unclear whether the classes in {place} are its folders ({some(list(files), 3)}) "
+            f"or the folders inside them ({some(sorted(counts), 3)}). If they are the outer ones, "
+            "add --nested. Otherwise, arrange the images as train/CLASS/ and test/CLASS/."
+        )
+    if inner.keys() == files.keys():
         log.warning(
-            f"Left out {len(left_out):,} file(s) that are outside any class folder, or not named "
-            f"as images: {some(left_out)}."
+            f"The classes are taken to be {some(list(files), 3)}, and not the folders inside them."
         )
-    return files
-
-
-def images_under(root: Path, folder: Path, left_out: list[str]) -> list[str]:
-    def fail(error: OSError) -> None:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
-
-    images, seen = [], {folder.parent.resolve()}
-    for place, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        if (real := Path(place).resolve()) in seen or folder.parent.resolve().is_relative_to(real):
-            log.warning("%s links to a folder that is read already, and is left out.", place)
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(itertools.filterfalse(_is_clutter, folders))
-        prefix = Path(place).relative_to(root)
-        for name in sorted(itertools.filterfalse(_is_clutter, names)):
-            if f".{name.rpartition('.')[2].lower()}" in SUFFIXES:
-                images.append(f"{prefix}/{name}")
-            else:
-                left_out.append(f"{place}/{name}")
-    return images
-
-
-def require_classes(
-    files: ByClass, classes: Sequence[str], place: Path | str, way: str = ""
-) -> None:
-    if missing := [name for name in classes if not files.get(name)]:
-        raise InputError(
-            f"{place} has no image of {len(missing)} class(es): {some(missing)}. "
-            f"Every split needs every class.{way}"
-        )
-
-
-def divide(
-    listing: Listing, shares: Mapping[Split, float], seed: int
-) -> dict[Split, list[tuple[str, int]]]:
-    """Each split as (file, label), in an order of which every beginning is class-balanced.
-
-    A split that the listing lacks takes its share of each class's training images, by the seed.
-    """
-    splits = {split: dict(files) for split, files in listing.splits.items()}
-    if train := splits.get("train"):
-        for name, files in train.items():
-            keys = Randomness(seed).fork("split", name).bits([len(files)], torch.device("cpu"))
-            train[name] = [files[place] for place in keys.argsort(stable=True).tolist()]
-        for split, share in shares.items():
-            if split not in splits:
-                splits[split] = _take_share(train, share, at_least=int(split == "test"))
-        require_classes(train, listing.classes, "What is left for training", " Add images.")
-    order: tuple[Split, ...] = ("train", "validation", "test")
-    return {split: _interleaved(splits.get(split, {}), listing.classes) for split in order}
-
-
-def some(names: Sequence[str], most: int = 10) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return "; ".join(map(_readable, names[:most])) + more
-
-
-def _take_share(train: ByClass, share: float, at_least: int) -> ByClass:
-    """Fractions carry over from class to class, so that small classes too add up to the share."""
-    taken, owed = {}, 0.999 * bool(share)
-    for name, files in train.items():
-        owed += share * len(files)
-        count = max(at_least, min(int(owed), len(files) - 1))
-        taken[name], train[name], owed = files[:count], files[count:], max(owed - count, 0)
-    return taken
-
-
-def _interleaved(files: ByClass, classes: Sequence[str]) -> list[tuple[str, int]]:
-    columns = [files.get(name, []) for name in classes]
-    rows = itertools.zip_longest(*columns)
-    return [(file, label) for row in rows for label, file in enumerate(row) if file]
-
-
-def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _CLUTTER
-
-
-def _readable(name: str) -> str:
-    """One spelling for what macOS and Linux write differently, and text for any bytes."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))

@@ -5,37 +5,29 @@ from collections.abc import Generator
 import numpy as np
 import torch
 
-from pipeline.data.dataset import Description, Pixels, Split
+from pipeline.data.dataset import Description, Pixels
 from pipeline.data.loading.crops import Crops
+from pipeline.data.sources import SOURCES
+from pipeline.data.splits import SPLITS, Split
 from pipeline.errors import InputError
-
-# The channels, the side, the classes, and about the training, validation and test images.
-_SHAPES = {
-    "cifar10": (3, 32, 10, 49_000, 1000, 10_000),
-    "cifar100": (3, 32, 100, 49_000, 1000, 10_000),
-    "svhn": (3, 32, 10, 72_257, 1000, 26_032),
-    "mnist": (1, 28, 10, 59_000, 1000, 10_000),
-    "fashion-mnist": (1, 28, 10, 59_000, 1000, 10_000),
-    "tiny-imagenet": (3, 64, 200, 99_000, 1000, 10_000),
-    "imagenet100": (3, 224, 100, 126_000, 2500, 5000),
-}
 
 
 class Noise:
     def __init__(self, name: str) -> None:
-        if name not in _SHAPES:
+        outlines = {key: kind.outline for key, kind in SOURCES.built_in.items() if kind.outline}
+        if name not in outlines:
             raise InputError(
                 f"data.made_for={name}, but the shape of that data set is not known. Name the "
-                f"data with --data, or use one of {', '.join(_SHAPES)}."
+                f"data with --data, or use one of {', '.join(outlines)}."
             )
-        channels, side, classes, train, validation, test = _SHAPES[name]
+        image_shape, classes, sizes, photographs = outlines[name]
         self.description = Description(
             name=f"noise in the shape of {name}",
             classes=[str(label) for label in range(classes)],
-            image_shape=(channels, side, side),
-            sizes={"train": train, "validation": validation, "test": test},
+            image_shape=image_shape,
+            sizes=dict(zip(SPLITS, sizes, strict=True)),
             fingerprint="",
-            photographs=side > 128,
+            photographs=photographs,
         )
 
     def training_batches(

@@ -1,17 +1,17 @@
 """FFCV's `.beton` files. This is the only module that imports FFCV."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty
-from typing import Any
 
 import numpy as np
 import torch
 
 from pipeline.data.dataset import Pixels, to_device
+from pipeline.data.images.base import BLOCK_BYTES
+from pipeline.data.images.photographs import Jpeg
 from pipeline.data.loading.crops import Crops
-from pipeline.data.sources.pictures import Jpeg
 from pipeline.errors import PipelineError
 
 
@@ -35,7 +35,8 @@ with _keeping_thread_count():
     from ffcv.loader.epoch_iterator import EpochIterator
     from ffcv.memory_allocator import MemoryAllocator
     from ffcv.reader import Reader
-    from ffcv.writer import DatasetWriter, handle_sample
+    from ffcv.types import ALLOC_TABLE_TYPE
+    from ffcv.writer import DatasetWriter
 
 # We copy batches to the GPU ourselves. FFCV's thread would open a context on GPU 0 from every rank.
 epoch_iterator.IS_CUDA = False
@@ -49,34 +50,42 @@ def write_beton(
     labels: np.ndarray,
     shape: tuple[int, ...] | None,
 ) -> None:
-    """Arrays of one shape, or with no shape, JPEGs. FFCV's writer runs in this process.
+    """Write blocks of arrays of one shape or, with no shape, JPEGs.
 
-    Its own worker processes hang for ever on any error, such as a full disk, and lay the pages
-    out in a different order every time.
+    FFCV's writer is driven from this process. Its own workers take one image at a time, hang for
+    ever on an error such as a full disk, and lay the pages out in another order on every run.
     """
     image_field = NDArrayField(np.dtype("uint8"), shape) if shape else RGBImageField("jpg")
-    if not shape:
-        # FFCV would encode the image here, in one thread. The file must name its own class.
-        image_field.encode = _place_jpeg
-    fields = {"image": image_field, "label": IntField()}
-    writer = DatasetWriter(str(path), fields)
+    writer = DatasetWriter(str(path), {"image": image_field, "label": IntField()}, BLOCK_BYTES)
     writer.num_samples = len(labels)
     writer.prepare()
     writer.metadata_sm.unlink()  # The memory stays ours, and a kill leaves no name behind.
-    metadata = np.zeros(writer.num_samples, writer.metadata_type)
-    allocator = MemoryAllocator(str(path), writer.data_region_start, writer.page_size)
+    metadata, table = (
+        np.zeros(len(labels), kind) for kind in (writer.metadata_type, ALLOC_TABLE_TYPE)
+    )
+    image_column, label_column = (metadata[name] for name in metadata.dtype.names)
+    allocator, done = MemoryAllocator(str(path), writer.data_region_start, writer.page_size), 0
     with allocator:
-        for index, sample in enumerate(zip(images, labels, strict=True)):
-            handle_sample(sample, index, metadata.dtype.names, metadata, allocator, fields)
+        for item in images:
+            block = np.frombuffer(item.data, np.uint8)[None] if isinstance(item, Jpeg) else item
+            allocator.set_current_sample(done)
+            start, storage = allocator.malloc(block.size)
+            storage[:] = block.ravel()
+            rows, size = table[done : done + len(block)], block[0].size
+            rows["ptr"], rows["size"] = start + size * np.arange(len(block)), size
+            if isinstance(item, Jpeg):
+                row = image_column[done]
+                row["mode"], row["height"], row["width"] = (
+                    IMAGE_MODES["jpg"],
+                    item.height,
+                    item.width,
+                )
+            done += len(block)
+    table["sample_id"], label_column[:] = np.arange(len(labels)), labels
+    (image_column if shape else image_column["data_ptr"])[:] = table["ptr"]
     writer.metadata_sm.buf[:] = metadata.tobytes()
-    writer.finalize(allocator.allocations)
+    writer.finalize([table])
     writer.metadata_sm.close()
-
-
-def _place_jpeg(row: np.ndarray, jpeg: Jpeg, malloc: Callable[[int], Any]) -> None:
-    row["mode"], row["height"], row["width"] = IMAGE_MODES["jpg"], jpeg.height, jpeg.width
-    row["data_ptr"], storage = malloc(len(jpeg.data))
-    storage[:] = np.frombuffer(jpeg.data, np.uint8)
 
 
 def stored_arrays(path: Path) -> Iterator[np.ndarray]:
@@ -88,7 +97,7 @@ def stored_arrays(path: Path) -> Iterator[np.ndarray]:
 
 
 class BetonReader:
-    """Batches in an order of ours: FFCV's own orders pad with duplicates and overlap by seed."""
+    """Batches in our order, as FFCV's own orders pad with duplicates and repeat across seeds."""
 
     def __init__(self, path: Path, batch_size: int) -> None:
         pipelines = {"image": [NDArrayDecoder()], "label": [IntDecoder()]}
@@ -129,5 +138,5 @@ def _next_batch(epoch: EpochIterator, device: torch.device) -> Pixels:
 
 
 def _own_copy(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    """FFCV reuses its buffers."""
+    """The copy is needed because FFCV reuses its buffers."""
     return to_device(torch.from_numpy(array).clone(), device)

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from pipeline.data.dataset import Description, Labelled, MemoryDataset, Pixels, Split, as_tensors
-from pipeline.data.digests import image_digests
+from pipeline.data.dataset import Description, MemoryDataset, Pixels, as_tensors
+from pipeline.data.images.digests import image_digests
 from pipeline.data.loading.crops import Crops
+from pipeline.data.splits import Labelled, Split
 from pipeline.data.store.checksums import has_checksum
 from pipeline.errors import InputError
 
@@ -35,7 +36,10 @@ class Manifest(Description):
     files: dict[str, str]  # the SHA-256 of each file; empty until all of them are written
 
     def description(self) -> Description:
-        return Description(**self.model_dump(exclude={"files"}))
+        fields = self.model_dump(exclude={"files"})
+        if self.format == 1:  # It had three sources, and only their names said which were official.
+            fields["official"] = self.name == "cifar10" or self.name.startswith("imagenet")
+        return Description(**fields)
 
 
 def is_store(path: Path) -> bool:

@@ -1,84 +1,55 @@
-"""Writing a store, so that it is whole or plainly unfinished."""
+"""Writing a store, so that it is either whole or plainly unfinished."""
 
 import hashlib
-import itertools
 import json
 import logging
-import math
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.lib import format as npy
 from rich.filesize import decimal
 
-from pipeline.artifacts.files import (
-    claim_folder,
-    file_digest,
-    remove_partial_files,
-    replacing,
-)
+from pipeline.artifacts.files import claim_folder, file_digest, remove_partial_files, replacing
 from pipeline.artifacts.locks import locked
-from pipeline.data.dataset import Description, MemoryDataset, Split
-from pipeline.data.sources.pictures import Jpeg
+from pipeline.data.contents import Contents
+from pipeline.data.dataset import Description
+from pipeline.data.images.base import BLOCK_BYTES
+from pipeline.data.images.photographs import Jpeg
+from pipeline.data.splits import Split
 from pipeline.data.store.reading import (
     MANIFEST,
+    SOURCES_FILE,
     TRAIN_FILE,
     Manifest,
     array_files,
+    digests_file,
     has_ffcv,
     is_store,
+    require_ffcv,
 )
 from pipeline.errors import InputError
 from pipeline.runtime.progress import progress
 
 log = logging.getLogger(__name__)
 
-SOURCES_FILE = "sources.json"
-_PAGE = 2**23  # FFCV writes whole pages
-
-
-@dataclass(frozen=True)
-class Contents:
-    """What a store is written from. The images come one at a time."""
-
-    name: str
-    classes: list[str]
-    image_shape: tuple[int, int, int]
-    labels: Mapping[Split, np.ndarray]
-    images: Callable[[Split], Iterable[np.ndarray | Jpeg]]
-    training_bytes: int  # an estimate
-    photographs: bool = False
-    files: Mapping[str, list[str]] | None = None  # where held-out images came from, in order
-
-    @classmethod
-    def of(cls, dataset: MemoryDataset) -> "Contents":
-        splits, about = dataset.splits, dataset.description
-        return cls(
-            about.name,
-            about.classes,
-            about.image_shape,
-            {split: part.labels for split, part in splits.items()},
-            lambda split: splits[split].images,
-            splits["train"].images.nbytes,
-        )
+_SAME_DATA = {"name", "classes", "image_shape", "sizes", "photographs"}
 
 
 def write_store(contents: Contents, folder: Path) -> Description:
-    """A store that is there already is mended if it is of the same images, and else left alone."""
-    sizes = {split: len(labels) for split, labels in contents.labels.items()}
-    about = {
-        key: getattr(contents, key) for key in ("name", "classes", "image_shape", "photographs")
-    }
-    manifest = Manifest(**about, sizes=sizes, fingerprint="", files={})
+    """A store that is already there is mended if it has the same images, and else left alone."""
+    manifest = Manifest(**contents.description.model_dump(), files={})
+    if manifest.sizes["train"] and has_ffcv():
+        require_ffcv()
     claim_folder(folder, MANIFEST, "a data store")
     with locked(folder):
         old = Manifest.read(folder / MANIFEST) if is_store(folder) else manifest
         other = InputError(f"{folder} is a store of other data ({old.name}). Use another --out.")
-        if old.files and old.model_copy(update={"fingerprint": "", "files": {}}) != manifest:
+        if old.files and old.model_dump(include=_SAME_DATA) != manifest.model_dump(
+            include=_SAME_DATA
+        ):
             raise other
         remove_partial_files(folder)
         _check_space(contents, folder)
@@ -93,53 +64,59 @@ def write_store(contents: Contents, folder: Path) -> Description:
             fingerprint = _write_splits(contents, begin)
             if old.files and old.fingerprint != fingerprint:
                 raise other
-            digests = {name: file_digest(path) for name, path in paths.items()}
-        manifest = manifest.model_copy(update={"fingerprint": fingerprint, "files": digests})
+            if contents.unreadable is not None:
+                _write_sources(contents, begin(SOURCES_FILE))
+            checksums = {name: file_digest(path) for name, path in paths.items()}
+        manifest = manifest.model_copy(update={"fingerprint": fingerprint, "files": checksums})
         manifest.write(folder / MANIFEST)
     return manifest.description()
 
 
 def _check_space(contents: Contents, folder: Path) -> None:
-    held_out = len(contents.labels["validation"]) + len(contents.labels["test"])
-    needed = 1.02 * contents.training_bytes + held_out * math.prod(contents.image_shape) + _PAGE
+    needed = int(1.02 * contents.estimate_bytes()) + BLOCK_BYTES
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
-            f"The store needs about {decimal(int(needed))}, and {folder} has {decimal(free)} free. "
+            f"The store needs about {decimal(needed)}, and {folder} has {decimal(free)} free. "
             "Make room, or use another --out."
         )
-    log.info("The store will take about %s, of %s free.", decimal(int(needed)), decimal(free))
+    log.info("The store will take about %s, of %s free.", decimal(needed), decimal(free))
 
 
 def _write_splits(contents: Contents, begin: Callable[[str], Path]) -> str:
     """Returns the fingerprint."""
-    digest, written = hashlib.sha256(), itertools.count(1)
-    shape = (*contents.image_shape[1:], contents.image_shape[0])
-    with progress("Writing", 0, sum(map(len, contents.labels.values()))) as update:
+    about, fingerprint, written = contents.description, hashlib.sha256(), 0
+    shape = (*about.image_shape[1:], about.image_shape[0])
+    with progress("Writing", 0, sum(about.sizes.values())) as update:
 
         def images(split: Split) -> Iterator[np.ndarray | Jpeg]:
-            for image in contents.images(split):
-                digest.update(image.data)
-                yield image
-                update(next(written), "")
+            nonlocal written
+            for item in contents.images(split):
+                fingerprint.update(item.data)
+                yield item
+                written += 1 if isinstance(item, Jpeg) else len(item)
+                update(written, "")
 
-        for split, labels in contents.labels.items():
-            if split != "train" or (len(labels) and not has_ffcv()):  # Only the demo gets so far.
+        for split, size in about.sizes.items():
+            labels = contents.division.labels(split)
+            if split != "train" or (size and not has_ffcv()):  # Only the demo runs without FFCV.
                 images_file, labels_file = array_files(split)
                 np.save(begin(labels_file), labels)
                 with begin(images_file).open("wb") as file:
-                    header = {
-                        "descr": "|u1",
-                        "fortran_order": False,
-                        "shape": (len(labels), *shape),
-                    }
+                    header = {"descr": "|u1", "fortran_order": False, "shape": (size, *shape)}
                     npy.write_array_header_1_0(file, header)
-                    file.writelines(image.data for image in images(split))
-            elif len(labels):
+                    file.writelines(block.data for block in images(split))
+            elif size:
                 from pipeline.data.store.beton import write_beton
 
-                raw_shape = None if contents.photographs else shape
+                raw_shape = None if about.photographs else shape
                 write_beton(begin(TRAIN_FILE), images(split), labels, raw_shape)
-            digest.update(labels.data)
-    if contents.files:
-        begin(SOURCES_FILE).write_text(json.dumps(contents.files, indent=0), encoding="utf-8")
-    return digest.hexdigest()
+            fingerprint.update(labels.data)
+            np.save(begin(digests_file(split)), contents.division.digests(split))
+    return fingerprint.hexdigest()
+
+
+def _write_sources(contents: Contents, path: Path) -> None:
+    division = contents.division
+    held_out = {"test": division.names("test"), "validation": division.names("validation")}
+    left_out = {"unreadable": contents.unreadable, "copies": division.copies}
+    path.write_text(json.dumps(held_out | left_out, indent=0), encoding="utf-8")
