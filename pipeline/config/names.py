@@ -8,7 +8,7 @@ from pipeline.config.documents import suggest
 from pipeline.errors import InputError
 
 # models/architectures.py has the function that builds each.
-MODELS = ("resnet18", "preact-resnet18", "small")
+MODELS = ("resnet18", "preact-resnet18", "small", "lenet")
 ACTIVATIONS = {"relu": "ReLU", "silu": "SiLU", "gelu": "GELU", "elu": "ELU", "softplus": "Softplus"}
 PRETRAINED = "pretrained"
 

@@ -8,6 +8,7 @@ from torch import nn
 from pipeline.config.components import failures_explained
 from pipeline.config.names import is_factory, library_model, wide_resnet_size
 from pipeline.models.factories import as_keywords, call_factory
+from pipeline.models.lenet import lenet
 from pipeline.models.libraries import untrained
 from pipeline.models.resnet import preact_resnet18, resnet18, small_resnet, wide_resnet
 
@@ -17,6 +18,7 @@ ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
     "resnet18": resnet18,
     "preact-resnet18": preact_resnet18,
     "small": small_resnet,
+    "lenet": lenet,
 }
 
 

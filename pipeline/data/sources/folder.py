@@ -86,7 +86,7 @@ def _places(root: Path) -> dict[Split, list[Path]]:
 
 
 def _has_splits(folders: list[Path]) -> bool:
-    """Classes may have such names too, as `train` and `test tube` do. They hold no class folders."""
+    """Classes may have such names too, as `train` and `test tube` do, but hold no folders."""
     named = [folder for folder in folders if split_in(folder.name)]
     nested = [folder for folder in named if subfolders(folder)]
     if any(folder.name.lower() in SPLIT_NAMES for folder in nested):
@@ -108,7 +108,7 @@ def _check_classes_are_clear(files: ByClass, depth: int, place: Path) -> None:
         inner.keys() == files.keys() and are_parts
     ):
         raise InputError(
-            f"It is unclear whether the classes in {place} are its folders ({some(list(files), 3)}) "
+            f"The classes in {place} could be its folders ({some(list(files), 3)}) "
             f"or the folders inside them ({some(sorted(counts), 3)}). If they are the outer ones, "
             "add --nested. Otherwise, arrange the images as train/CLASS/ and test/CLASS/."
         )

@@ -88,7 +88,18 @@ class Mnist(_Idx):
 
 class FashionMnist(_Idx):
     name, title = "fashion-mnist", "Fashion-MNIST"
-    classes = ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
+    classes = [
+        "T-shirt/top",
+        "Trouser",
+        "Pullover",
+        "Dress",
+        "Coat",
+        "Sandal",
+        "Shirt",
+        "Sneaker",
+        "Bag",
+        "Ankle boot",
+    ]
     radii = None  # Papers do not agree on any.
     folders = ("fashion-mnist", "fashion", "raw", "FashionMNIST/raw")
     archives = "fashion*mnist.tar*"
