@@ -20,7 +20,7 @@ from pipeline.attacks.suites import Suite
 from pipeline.config.documents import check
 from pipeline.config.radii import usual_radii
 from pipeline.config.values import format_radius
-from pipeline.data.digests import image_digests
+from pipeline.data.images.digests import image_digests
 from pipeline.errors import InputError
 from pipeline.evaluation.aggregate import breaking_radii, summarise
 from pipeline.evaluation.batches import Batch, count_of, in_chunks, is_array, read_batches
