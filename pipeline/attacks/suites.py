@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from pipeline.config.components import Registry
 from pipeline.errors import InputError
 from pipeline.threats import Threat
+from pipeline.threats.l0 import L0
 from pipeline.threats.perceptual import PPGD
 
 if TYPE_CHECKING:
@@ -107,6 +108,9 @@ class Fast(Suite):
     batches_per_chunk = 8
     cost = SuiteCost(111, 1050)
 
+    def takes(self, threat: Threat) -> bool:
+        return threat.has_geometry() and not FewPixels().takes(threat)
+
     def stages(self, is_random: bool) -> Sequence[Stage]:
         from pipeline.attacks.averaged import averaged_attack
         from pipeline.attacks.fast import fast_attack
@@ -128,6 +132,19 @@ class Both(Standard):
         return [*super().stages(is_random), first._replace(afresh=True), *rest]
 
 
+class FewPixels(Suite):
+    """For ℓ0, which `fast` alone overstates: that suite, then an attack on each of nine targets."""
+
+    def takes(self, threat: Threat) -> bool:
+        return isinstance(threat, L0)
+
+    def stages(self, is_random: bool) -> Sequence[Stage]:
+        from pipeline.attacks.few_pixels import few_pixels_attack
+
+        targeted = (partial(few_pixels_attack, rank=rank) for rank in range(9))
+        return [*Fast().stages(is_random), *(Stage(each, by_batch=True) for each in targeted)]
+
+
 class PerceptualAttack(Suite):
     """Perceptual projected gradient descent, the one attack that we have for its threat."""
 
@@ -144,7 +161,7 @@ SUITES = Registry[Suite](
     "suite", Suite, {"both": Both, "standard": Standard, "apgd": APGD, "fast": Fast}
 )
 
-_STAND_INS: dict[str, type[Suite]] = {"fast": Fast, "ppgd": PerceptualAttack}
+_STAND_INS: dict[str, type[Suite]] = {"fast": Fast, "l0": FewPixels, "ppgd": PerceptualAttack}
 
 
 def suite_for(threat: Threat, chosen: str) -> tuple[str, Suite]:

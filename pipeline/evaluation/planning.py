@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from pipeline.artifacts.evaluations import DataInfo, ModelInfo, Plan, ThreatInfo
 from pipeline.attacks.suites import SUITES, Suite, suite_for
-from pipeline.config.components import _source_of, short_name
+from pipeline.config.components import short_name, source_of
 from pipeline.config.values import format_radius
 from pipeline.errors import InputError
 from pipeline.evaluation.guards import check_model, is_random
@@ -125,8 +125,6 @@ def _describe(
 def _code_digest(kind: type) -> str | None:
     """A hash of the file that defines a user's class, which comments and layout do not change."""
     with suppress(TypeError, OSError, SyntaxError, ValueError):  # A notebook's class has no file.
-        code = ast.unparse(
-            ast.parse(_source_of(Path(inspect.getfile(kind)).resolve()).read_bytes())
-        )
+        code = ast.unparse(ast.parse(source_of(Path(inspect.getfile(kind)).resolve()).read_bytes()))
         return hashlib.sha256(f"{code}\n{kind.__name__}".encode()).hexdigest()[:16]
     return None

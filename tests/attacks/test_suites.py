@@ -10,6 +10,7 @@ from torch import nn
 import pipeline
 from pipeline.attacks.autoattack import run_autoattack
 from pipeline.attacks.fast import fast_attack
+from pipeline.attacks.few_pixels import few_pixels_attack
 from pipeline.evaluation.verifier import Verifier
 from pipeline.threats import make_threat, make_threats
 from tests.support import Wrapped, linear_problem
@@ -143,6 +144,19 @@ def test_the_default_suite_keeps_each_images_worst_verdict_and_autoattacks_own(m
     assert both.suite == "both"
     assert both.union == 0 < both.autoattack.union == standard.union < 1
     assert both.per_image["autoattack:linf"].tolist() == standard.per_image["linf"].tolist()
+
+
+def test_the_l0_attack_finds_a_pair_of_pixels_that_the_first_gradient_hides():
+    def model(images):
+        first, second, *others = images.flatten(1).T
+        gain = 10 * first * second + 0.01 * (first + second) + 0.1 * sum(others)
+        return torch.stack([torch.ones_like(gain), gain], 1)
+
+    verifier = Verifier(model, torch.zeros(1, 1, 3, 3), torch.tensor([0]), 1)
+    attack = partial(few_pixels_attack, rank=0)
+    robust, ended = verifier.attack(attack, make_threat("l0", 2), verifier.clean())
+    assert not robust.any()
+    assert ended.flatten().nonzero().flatten().tolist() == [0, 1]
 
 
 def test_l0_breaks_exactly_the_breakable_images_of_a_linear_model_outside_the_union():
