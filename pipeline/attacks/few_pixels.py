@@ -1,4 +1,4 @@
-"""An ℓ0 attack after σ-zero (Cinà et al., 2025), for whole pixels, a budget and a target."""
+"""An ℓ0 attack after sigma-zero (Cinà et al., 2025), for whole pixels, a budget and a target."""
 
 import math
 from functools import partial
@@ -10,7 +10,7 @@ from pipeline.attacks.gradient import Model, input_gradient, margin, per_image, 
 from pipeline.threats import Threat
 
 STEPS = 150
-_SOFTNESS = 1e-3  # σ in the smooth count of pixels, Σ δ² / (δ² + σ)
+_SOFTNESS = 1e-3  # s in the smooth count of pixels, the sum of δ² / (δ² + s)
 _FIRST_THRESHOLD = 0.3
 _THRESHOLD_RATE = 0.01
 

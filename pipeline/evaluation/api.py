@@ -23,7 +23,14 @@ from pipeline.config.values import format_radius
 from pipeline.data.images.digests import image_digests
 from pipeline.errors import InputError
 from pipeline.evaluation.aggregate import breaking_radii, summarise
-from pipeline.evaluation.batches import Batch, count_of, in_chunks, is_array, read_batches
+from pipeline.evaluation.batches import (
+    Batch,
+    classes_of,
+    count_of,
+    in_chunks,
+    is_array,
+    read_batches,
+)
 from pipeline.evaluation.chunk import ChunkScorer
 from pipeline.evaluation.classes import with_classes
 from pipeline.evaluation.doubts import collected_warnings
@@ -114,15 +121,19 @@ def evaluate(
     request = check(Request, settings, "evaluate")
     if not isinstance(model, nn.Module):
         raise InputError(f"The model is a {type(model).__name__}. Wrap it in a torch.nn.Module.")
-    classes = getattr(getattr(images, "dataset", images), "classes", None)
-    result = _evaluate(model, read_batches(images, labels), count_of(images), classes, request)
+    batches = read_batches(images, labels)
+    result = _evaluate(model, batches, count_of(images), classes_of(images), request)
     for warning in result.warnings:
         warnings.warn(warning, stacklevel=2)
     return result
 
 
 def _evaluate(
-    model: nn.Module, batches: Iterator[Batch], count: int | None, classes: Any, request: Request
+    model: nn.Module,
+    batches: Iterator[Batch],
+    count: int | None,
+    classes: list[str],
+    request: Request,
 ) -> Evaluation:
     info = describe(model, type(model).__name__, "")
     with collected_warnings() as doubts:
@@ -133,7 +144,7 @@ def _evaluate(
         first_images, model = first[0].to(device), with_plain_logits(model)
         with evaluating(model, device) as metered:
             outputs = check_model(metered, first_images, classes=2).shape[1]
-        names = list(map(str, classes if isinstance(classes, list | tuple) else range(outputs)))
+        names = classes or [str(number) for number in range(outputs)]
         model = with_classes(model, info, names, first_images)
         defaults = {} if request.names_the_union() else usual_radii(first_images.shape[1:])
         data = DataInfo(name="given", source="", fingerprint="", classes=names)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
 from pipeline.errors import InputError
 from pipeline.evaluation.guards import in_unit_range
@@ -32,6 +32,15 @@ def count_of(images: Any) -> int | None:
     if isinstance(images, DataLoader) and not isinstance(source, IterableDataset):
         source = images.sampler
     return len(source) if isinstance(source, Sized) else None
+
+
+def classes_of(images: Any) -> list[str]:
+    """The names that a data set such as torchvision's gives its labels, if it has any."""
+    while isinstance(images, DataLoader | Subset):
+        images = images.dataset
+    classes = getattr(images, "classes", None)
+    is_relabelled = getattr(images, "target_transform", None) is not None
+    return list(map(str, classes)) if isinstance(classes, list) and not is_relabelled else []
 
 
 def read_batches(images: Any, labels: Any) -> Iterator[Batch]:
@@ -94,7 +103,7 @@ def _pair(item: Any) -> tuple[Any, Any]:
 def _from_picture(picture: Image.Image) -> Tensor:
     if picture.mode not in ("L", "RGB"):
         raise InputError(f"A picture has the mode {picture.mode}. Convert it to L or RGB.")
-    return torch.tensor(np.atleast_3d(picture)).permute(2, 0, 1) / 255
+    return torch.tensor(np.atleast_3d(np.asarray(picture))).permute(2, 0, 1) / 255
 
 
 def _tensor(values: Any) -> Tensor:

@@ -61,7 +61,7 @@ def prediction_doubts(
         return ["The model gives every image the same class, which no attack needs to change."]
     for label in common[counts >= _FEWEST_IMAGES]:
         given = predictions[labels == label]
-        other = np.bincount(given.clip(0)).argmax()
+        other = int(np.bincount(given.clip(0)).argmax())
         if (
             (given == label).mean() < 0.1
             and (given == other).mean() > 0.5

@@ -50,7 +50,8 @@ def make_plan(
     """
     shape, device = first_images.shape[1:], first_images.device
     check_radii(radii, shape)
-    searches, threats = {}, {}
+    searches: dict[str, Search] = {}
+    threats: dict[str, ThreatInfo] = {}
     with evaluating(model, device) as metered, seeded(0, device):
         logits = check_model(metered, first_images, len(data.classes))
         behaviour = measure_behaviour(metered, shape, device)

@@ -177,7 +177,9 @@ class Request(Section):
         return any(THREATS.find(name).in_union for name in self.threats or {})
 
     def threat_radii(self, defaults: Mapping[str, float]) -> Radii:
-        radii = {} if self.names_the_union() else {name: (size,) for name, size in defaults.items()}
+        radii: Radii = (
+            {} if self.names_the_union() else {name: (size,) for name, size in defaults.items()}
+        )
         radii |= self.threats or {}
         if self.ppgd or self.ppgd_network or self.ppgd_bound:
             usual = radii.get(PPGD.norm, (PPGD.usual_radius,))

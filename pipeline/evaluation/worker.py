@@ -8,7 +8,7 @@ from filelock import Timeout
 
 from pipeline.artifacts.evaluations import EvaluationFolder
 from pipeline.artifacts.files import remove_partial_files
-from pipeline.artifacts.locks import lease
+from pipeline.artifacts.locks import lease, locked
 from pipeline.evaluation.chunk import ChunkScorer
 from pipeline.evaluation.gradients import check_gradients
 from pipeline.evaluation.jobs import Job
@@ -40,7 +40,8 @@ def run_shard(
         if not folder.gradients_file.exists():
             checked = [job.searches[name].threat for name in plan.radii]
             check = check_gradients(model, job.first_images, checked, plan.batch_size)
-            check.write(folder.gradients_file)
+            with locked(folder.path, patience=600):
+                check.write(folder.gradients_file)
         for index in _take_chunks(folder, chunks, world, stop):
             _do_chunk(job, folder, model, index, lambda finished: update(done() + finished, ""))
             update(done(), "")

@@ -146,17 +146,20 @@ def test_the_default_suite_keeps_each_images_worst_verdict_and_autoattacks_own(m
     assert both.per_image["autoattack:linf"].tolist() == standard.per_image["linf"].tolist()
 
 
-def test_the_l0_attack_finds_a_pair_of_pixels_that_the_first_gradient_hides():
-    def model(images):
-        first, second, *others = images.flatten(1).T
-        gain = 10 * first * second + 0.01 * (first + second) + 0.1 * sum(others)
-        return torch.stack([torch.ones_like(gain), gain], 1)
-
-    verifier = Verifier(model, torch.zeros(1, 1, 3, 3), torch.tensor([0]), 1)
-    attack = partial(few_pixels_attack, rank=0)
-    robust, ended = verifier.attack(attack, make_threat("l0", 2), verifier.clean())
-    assert not robust.any()
-    assert ended.flatten().nonzero().flatten().tolist() == [0, 1]
+def test_the_l0_attack_breaks_nearly_all_that_a_search_of_every_two_pixels_breaks():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(25, 40), nn.ReLU(), nn.Linear(40, 2))
+    images = torch.rand(60, 1, 5, 5)
+    model.requires_grad_(False)[3].bias -= model(images).mean(0) - torch.tensor([0.15, 0])
+    labels, breakable = model(images).argmax(1), torch.zeros(60, dtype=torch.bool)
+    for places in torch.combinations(torch.arange(25), 2):
+        for values in torch.cartesian_prod(*[torch.tensor([0.0, 1.0])] * 2):
+            changed = images.flatten(1).index_copy(1, places, values.expand(60, 2))
+            breakable |= model(changed).argmax(1) != labels
+    verifier, attack = Verifier(model, images, labels, 60), partial(few_pixels_attack, rank=0)
+    robust, _ = verifier.attack(attack, make_threat("l0", 2), verifier.clean())
+    assert 10 < breakable.sum() < 60
+    assert (robust & breakable).sum() <= 0.1 * breakable.sum()
 
 
 def test_l0_breaks_exactly_the_breakable_images_of_a_linear_model_outside_the_union():

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import pipeline
 from pipeline.evaluation.batches import in_chunks
@@ -71,6 +71,21 @@ def test_a_loader_that_drops_images_is_named_in_the_warnings():
     with pytest.warns(UserWarning, match="drop_last"):
         loader = DataLoader(TensorDataset(*pair), batch_size=7, drop_last=True)
         assert pipeline.evaluate(model, loader, **OPTIONS).images == 42
+
+
+def test_a_dataset_with_fewer_classes_than_the_model_has_outputs_is_a_warning():
+    model, images, labels = problem()
+    dataset = TensorDataset(images[labels < 3], labels[labels < 3])
+    dataset.classes = ["a", "b", "c"]
+    with pytest.warns(UserWarning, match="has 4 outputs, but the data has 3"):
+        pipeline.evaluate(model, DataLoader(Subset(dataset, range(9))), **OPTIONS)
+
+
+def test_it_works_inside_inference_mode():
+    model, images, labels = problem()
+    expected = pipeline.evaluate(model, images, labels, **OPTIONS).union
+    with torch.inference_mode():
+        assert pipeline.evaluate(model, images.clone(), labels.clone(), **OPTIONS).union == expected
 
 
 def test_adversarial_images_come_on_request_and_bear_out_the_verdicts():
