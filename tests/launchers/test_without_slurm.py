@@ -16,7 +16,7 @@ from launchers.staging import copy_to_node
 from launchers.sweep import expand_sweep
 from pipeline.artifacts.metrics import read_metrics
 from pipeline.errors import InputError
-from tests.support import TINY, contents, kill_tree, run, wait_for
+from tests.support import TINY, contents, kill_tree, run, train_here, wait_for
 
 QUICK = ["--suite=fast", "--images=20", "--chunk-size=10", *TINY]
 
@@ -197,3 +197,19 @@ def test_a_local_sweep_is_cancelled_continued_and_reported_over_its_seeds(launch
     assert float(row["clean_sd"]) == pytest.approx(abs(clean[0] - clean[1]) / 2**0.5, abs=1e-6)
     assert launch(*words).count("already done") == 5
     assert run("status", tmp_path, module="launchers").count(" done ") == 5
+
+
+def test_a_finished_run_is_only_queued_again_if_it_is_extended(launch, cli, source, tmp_path):
+    train_here(source, tmp_path, "data.validation_images=0")
+    cli("evaluate", tmp_path, "--suite=fast", "--images=20", "--chunk-size=10")
+    (evaluated,) = (tmp_path / "evaluations").iterdir()
+    words = ("submit", "cifar10-small", "--cluster=local", "--data", source, "--out", tmp_path)
+    words += (*QUICK, "data.validation_images=0", "--dry-run")
+
+    extended = launch(*words, "train.extra_epochs=1")
+    assert extended.count("#!/bin/bash") == 3 and f"--out={evaluated} " not in extended
+    for checkpoint in tmp_path.glob("checkpoints/step-*"):
+        checkpoint.unlink()
+    report_alone = launch(*words)
+    assert report_alone.count("#!/bin/bash") == 1 and str(evaluated) in report_alone
+    assert "would overwrite its weights" in launch(*words, "train.extra_epochs=1", status=2)
