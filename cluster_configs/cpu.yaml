@@ -11,4 +11,4 @@ evaluate:
 report:
   memory: 4G
   time: 15
-shards: 8
+shards: 10

@@ -30,7 +30,7 @@ report:                        # aggregation and the report
   memory: 4G
   time: 15
 
-shards: 8                      # --shards overrides this
+shards: 10                     # 10,000 images make ten chunks; --shards overrides this
 array_throttle: null           # the most shards to run at once
 max_requeues: 20
 warning_seconds: 180           # how long before the time limit a job starts to save

@@ -15,5 +15,5 @@ report:
   cpus_per_rank: 1
   memory: 4G
   time: 15
-shards: 20
+shards: 10
 max_requeues: 200

@@ -11,9 +11,9 @@ import torch
 from launchers.check import FINDINGS
 from launchers.cluster import Cluster
 from launchers.records import LaunchFolder, Stage
-from pipeline.artifacts.checkpoints import has_checkpoint, newest_step
 from pipeline.artifacts.evaluations import PLAN_FILE, EvaluationFolder
 from pipeline.artifacts.files import LAUNCH_FOLDER, check_folder, write_text
+from pipeline.artifacts.positions import has_checkpoint, newest_step
 from pipeline.artifacts.runs import RunFolder
 from pipeline.config.model import ModelSettings
 from pipeline.config.recipe import Recipe

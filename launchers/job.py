@@ -38,6 +38,9 @@ from pipeline.runtime.threads import limit_thread_spinning
 
 log = logging.getLogger("pipeline.job")
 
+# A rank that hangs after its work is ended, or the job would reach its time limit unrequeued.
+_SECONDS_TO_EXIT = 60
+
 
 def main() -> int:
     arguments, launch = _parse(), LaunchFolder(Path.cwd().parent)
@@ -68,6 +71,7 @@ def main() -> int:
             attempt=current_attempt(),
         )
         ending.write(launch.ending_file(task, rank))
+        signal.alarm(_SECONDS_TO_EXIT)
         return status
 
     try:

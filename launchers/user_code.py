@@ -22,7 +22,7 @@ def user_files(our_packages: Sequence[Path]) -> list[Path]:
     The neighbours that they import are included, even if that import has not run yet.
     """
     modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
-    loaded = [Path(file) for each in modules if (file := str(each.get("__file__"))).endswith(".py")]
+    loaded = [Path(name) for each in modules if (name := str(each.get("__file__"))).endswith(".py")]
     libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     not_theirs = [*our_packages, *map(Path, libraries)]
     found: set[Path] = set()

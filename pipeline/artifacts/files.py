@@ -11,7 +11,6 @@ from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from pipeline.artifacts.locks import locked as locked
 from pipeline.errors import InputError
 
 PARTIAL_PREFIX = ".partial-"

@@ -25,10 +25,11 @@ def choose_device(*, require_gpu: bool = False) -> torch.device:
             return _working_gpu(int(os.environ.get("LOCAL_RANK", 0)))
         reason = _why_unavailable()
     if require_gpu or _has_gpus(reason):
-        raise PipelineError(
-            f"{socket.gethostname()} has or was asked for GPUs, but PyTorch sees none "
-            f"({reason}). {_installation()} {_OTHER_BUILD} {_CPU}"
+        message = (
+            f"GPUs are expected on {socket.gethostname()}, but PyTorch sees none ({reason}). "
+            f"{_installation()} {_OTHER_BUILD}"
         )
+        raise PipelineError(message if require_gpu else f"{message} {_CPU}")
     return torch.device("cpu")
 
 
@@ -42,7 +43,7 @@ def _working_gpu(index: int) -> torch.device:
         torch.cuda.set_device(device)
         torch.ones(1, device=device).item()
     except RuntimeError as error:
-        cause, way_out = _first_sentence(error), "Check with nvidia-smi that it is free and well."
+        cause, way_out = _first_sentence(error), "Check with nvidia-smi that it works and is free."
         if "no kernel image" in cause:
             major, minor = torch.cuda.get_device_capability(device)
             cause = f"the card is sm_{major}{minor}, and this build has kernels for " + ", ".join(

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from pipeline.artifacts.checkpoints import is_finished, load_checkpoint
+from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.metrics import read_metrics
+from pipeline.artifacts.runs import RunFolder
 from pipeline.runtime.stopping import hangups_ignored, stop_requests
 from tests.support import ENVIRONMENT, command, kill_tree, wait_for, words
 
@@ -20,7 +21,7 @@ NO_CHECKPOINTS = ["train.checkpoint_every=100000", "data.validation_images=0"]
 
 @contextmanager
 def in_terminal(*words, ranks=None):
-    """Yields the job, and a function that closes its terminal, as a dropped ssh connection does."""
+    """Yields the job and its terminal's other end. Closing that is what a dropped ssh link does."""
     master, terminal = pty.openpty()
     job = psutil.Popen(
         ["setsid", "--ctty", *command(*words, ranks=ranks)],
@@ -69,7 +70,7 @@ def test_training_goes_on_when_nobody_reads_its_output(source, tmp_path, ranks):
         stderr=subprocess.STDOUT,
     ) as job:
         job.stdout.close()
-    assert job.returncode == 0 and is_finished(tmp_path / "checkpoints")
+    assert job.returncode == 0 and RunFolder(tmp_path).is_finished()
 
 
 def test_under_nohup_a_hangup_is_no_request_to_stop():
