@@ -15,7 +15,7 @@ from pipeline.evaluation.request import Option, Request
 
 RecipeName = Annotated[str, typer.Argument(help="A shipped recipe or a YAML file.")]
 TrainingData = Annotated[
-    Path, path_option("DATA", "A prepared store, or the CIFAR-10 download.", "--data")
+    Path, path_option("DATA", "A prepared store, or the files of a small data set.", "--data")
 ]
 EvaluationOut = Annotated[Path | None, path_option("EVAL", "Default: a folder in RUN/evaluations.")]
 Overrides = Annotated[

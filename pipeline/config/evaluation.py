@@ -12,9 +12,6 @@ def default_batch_size(image_shape: Iterable[int]) -> int:
     return 250 if math.prod(image_shape) <= 3 * 64 * 64 else 50
 
 
-default_chunk_size = default_batch_size  # TEMPORARY
-
-
 def parse_threats(options: Iterable[str]) -> dict[str, tuple[float, ...]]:
     """Radii from `--threat linf=8/255 --threat l1=12`, or `--threat linf=4/255,8/255,l1=12`."""
     radii: dict[str, tuple[float, ...]] = {}

@@ -20,7 +20,7 @@ NORMS = tuple(_PAPER_RADII)
 
 
 def radii_for(image_shape: Sequence[int]) -> dict[str, float]:
-    """For each norm, the power of the image's side that passes through the paper's two radii."""
+    """Radii for images of any size. Each grows as a power of the side, through the paper's two."""
     place = math.log(math.sqrt(image_shape[1] * image_shape[2]) / 32, 224 / 32)
     return {norm: low ** (1 - place) * high**place for norm, (low, high) in _PAPER_RADII.items()}
 
@@ -29,7 +29,8 @@ def usual_radii(image_shape: Sequence[int]) -> dict[str, float]:
     """The radii for a model that has none of its own."""
     if tuple(image_shape) not in ((3, 32, 32), (3, 224, 224)):
         raise InputError(
-            "The paper's radii are for 32×32 and 224×224 images. Name threats, such as linf=4/255."
+            "The paper's radii are for 32×32 and 224×224 colour images, and none are known for "
+            "these. Name threats, such as linf=4/255."
         )
     return radii_for(image_shape)
 
@@ -79,15 +80,9 @@ def _radius(norm: str, text: Any) -> float:
         raise InputError(f"the {norm} radius is {text}, but {error}") from None
 
 
-def _radii_section(value: Any) -> dict[str, float]:
-    if not isinstance(value, Mapping):
-        raise InputError("it should give a radius for each norm, as in threats.linf=8/255.")
-    return parse_radii(value)
-
-
 def _radii_or_auto(value: Any) -> dict[str, float | str]:
     if not isinstance(value, Mapping):
-        return dict(_radii_section(value))
+        raise InputError("it should give a radius for each threat, as in threats.linf=8/255.")
     texts = {plain_norm(name): text for name, text in value.items()}
     radii = parse_radii({norm: 0.5 if is_auto(text) else text for norm, text in texts.items()})
     return {norm: "auto" if is_auto(texts[norm]) else radii[norm] for norm in radii}

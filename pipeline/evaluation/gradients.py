@@ -42,9 +42,8 @@ def check_gradients(
     images = images[torch.arange(CHECKED_IMAGES, device=images.device) % len(images)]
     noise = Randomness(0).fork("offset").uniform_like(images)
     # Off the clean images, whose flat regions put max-pooling and ReLUs exactly on their kinks.
-    tiny = Slopes(same_draw, (images + 2 * _LEVEL * noise).clamp(0, 1), batch_size).errors(
-        _TINY_STEP
-    )
+    nearby = (images + 2 * _LEVEL * noise).clamp(0, 1)
+    tiny = Slopes(same_draw, nearby, batch_size).errors(_TINY_STEP)
     slopes, errors, warnings = Slopes(same_draw, images, batch_size), {}, []
     # A straight-through gradient for rounding to 8 bits is wrong over a tiny step, but it is a
     # good guide over a whole level.

@@ -31,6 +31,7 @@ from pipeline.evaluation.gradients import (
 )
 from pipeline.evaluation.jobs import Job
 from pipeline.evaluation.metered import Metered, evaluating, seeded
+from pipeline.evaluation.planning import Search
 from pipeline.evaluation.verifier import Verifier
 from pipeline.methods.ncat import NCAT
 from pipeline.runtime.progress import progress
@@ -91,9 +92,8 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
     verifier = Verifier(model, *job.test_images(range(plan.images)), plan.batch_size)
     clean = verifier.clean()
     # NCAT's objective, with the run's own settings where it has them.
-    settings = dict(NCAT.Settings()) | (
-        plan.model.recipe.method.settings if plan.model.recipe else {}
-    )
+    own = plan.model.recipe.method.settings if plan.model.recipe else {}
+    settings = dict(NCAT.Settings()) | own
     attacks: dict[str, Attack] = {
         "one step": _in_batches(partial(_cross_entropy_ascent, steps=1)),
         "square": partial(run_autoattack, attacks=["square"], square_queries=queries),
@@ -108,12 +108,10 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
         )
     found: dict[str, Verdicts] = {}
     with progress("Check", 0, 1 + len(attacks)) as update:
-        found["suite"] = {threat.norm: clean for threat in threats}
-        for threat in threats:
-            for stage in job.searches[threat.norm].suite.stages(is_random=False):
-                before = clean if stage.afresh else found["suite"][threat.norm]
-                right, _ = verifier.attack(stage.attack, threat, before, plan.seed)
-                found["suite"][threat.norm] = found["suite"][threat.norm] & right
+        found["suite"] = {
+            name: _under_suite(verifier, search, clean, plan.seed)
+            for name, search in job.searches.items()
+        }
         for name, attack in attacks.items():
             found[name] = {
                 threat.norm: verifier.attack(attack, threat, clean, plan.seed)[0]
@@ -151,6 +149,14 @@ def _run_checks(job: Job, model: Metered, surrogate: Model | None, queries: int)
             *chance_doubts(float(clean.float().mean()), plan.images, len(plan.data.classes)),
         ],
     )
+
+
+def _under_suite(verifier: Verifier, search: Search, clean: Tensor, seed: int) -> Tensor:
+    robust = clean
+    for stage in search.suite.stages(is_random=False):
+        given = clean if stage.afresh else robust
+        robust = robust & verifier.attack(stage.attack, search.threat, given, seed)[0]
+    return robust
 
 
 def _check(name: str, passed: bool, evidence: str) -> Check:
@@ -214,11 +220,8 @@ def _gradients_inform(
     threats: list[Threat],
     survivors: Tensor,
 ) -> Check:
-    images, labels, size = (
-        verifier.images[survivors],
-        verifier.labels[survivors],
-        verifier.batch_size,
-    )
+    images, labels = verifier.images[survivors], verifier.labels[survivors]
+    size = verifier.batch_size
     check = check_gradients(model, first_images, threats, size)
     warnings = [ZERO_GRADIENTS] * has_zero_gradient(model, images, labels, size)
     warnings += [BAD_GRADIENTS] * model.take_counts()[1] + check.warnings

@@ -100,7 +100,7 @@ class Request(Section):
     ] = None
     data: Annotated[
         _Path | None,
-        Option("--data", "DATA", "A store, or a data set's own files. Default: the run's data."),
+        Option("--data", "DATA", "A store, or the files of a small data set. Default: the run's."),
     ] = None
     suite: Annotated[
         str,
