@@ -2,9 +2,12 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,17 +16,13 @@ _LOW_32 = 2**32 - 1
 
 @dataclass(frozen=True)
 class Randomness:
-    """One draw. Drawing again gives the same numbers, so `fork` for each use."""
+    """A key for random numbers. It gives the same numbers each time, so `fork` it for each use."""
 
     key: int
     salt: Tensor | None = None  # mixed into the key on the device
 
     def fork(self, *labels: int | str) -> "Randomness":
         return Randomness(_hash(self.key, *labels), self.salt)
-
-    def on_device(self, device: torch.device) -> "Randomness":
-        """With all that varies in a tensor, which a compiled step takes as an input."""
-        return Randomness(0, torch.full((), self.key, device=device))
 
     def bits(self, shape: Sequence[int], device: torch.device) -> Tensor:
         return self.bits_at(torch.arange(math.prod(shape), device=device)).view(*shape)
@@ -55,6 +54,25 @@ class Randomness:
 
     def normal_like(self, like: Tensor) -> Tensor:
         return self.uniform_like(like).erfinv() * math.sqrt(2)
+
+
+def seed_generators(seed: int) -> None:
+    """Seed the host's global generators, which only a user's code draws from."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def generators_restored(device: torch.device) -> Iterator[None]:
+    """Afterwards, the host's global generators and the GPU's are as they were."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([device]):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def make_traceable() -> None:

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from pipeline.artifacts.tensors import under
 from pipeline.data.dataset import Pixels
 from pipeline.data.loading.augment import augment, cutmix
 from pipeline.errors import InputError
@@ -65,10 +66,9 @@ class TrainingStep:
             self.model, self.method, self._statistics, DTYPES[precision], recipe.train.awp
         )
         size, shape = recipe.train.micro_batch_size, model.blueprint.image_shape
-        self._inputs = StepInputs(
-            list(self._scalars(0)), len(self._micro_batches), size, shape, device
-        )
-        self.updater.follow(list(self._inputs_under("rate/").values()))
+        names = list(self._scalars(0))
+        self._inputs = StepInputs(names, len(self._micro_batches), size, shape, device)
+        self.updater.follow(list(under("rate", self._inputs.scalars).values()))
         # The last micro-batch's clean and attacked images.
         self.shown = torch.zeros(2, size, *shape, device=device)
         # The loss's terms and the BatchNorm statistics, summed over the micro-batches.
@@ -91,20 +91,16 @@ class TrainingStep:
         seed, numbers, is_alone = self._plan.recipe.seed, self._micro_batches, self._world.size == 1
         draws = [micro_batch_randomness(seed, step, number) for number in numbers]
         self._inputs.write(step, batch, self._scalars(step), draws)
-        with_awp = (
-            bool(self._train.awp) and step >= self._train.awp_start * self._plan.cycle_ends[0]
-        )
+        with_awp = self._train.awp > 0 and step >= self._train.awp_start * self._plan.cycle_ends[0]
         for number, randomness in zip(numbers, draws, strict=True):
             self._generator.manual_seed(randomness.fork("layers").key)  # for dropout
             threat = self.curriculum.threat_name(step, number)
             variant = (threat, with_awp, is_alone and number == numbers[-1])
             self._run(variant, partial(self._micro_batch, *variant))
         if not is_alone:
-            for finish in [
-                self._world.start_sum(self._sums),
-                self._world.start_sum(self.updater.gradients.flat),
-            ]:
-                finish()
+            wait_for_sums = self._world.start_sum(self._sums)
+            self._world.sum(self.updater.gradients.flat)
+            wait_for_sums()
             self._generator.manual_seed(micro_batch_randomness(seed, step, -1).key)
             self._run("update", self._update)
 
@@ -120,19 +116,12 @@ class TrainingStep:
 
     def _scalars(self, step: int) -> dict[str, float]:
         factor = learning_rate_factor(self._train, self._plan.cycle_ends, step)
+        rates = [peak * factor for peak in self.updater.peak_rates]
         return {
             "radius_fraction": self.curriculum.radius_fraction(step),
             "ema_rate": self.ema.rate(step),
-            **{
-                f"rate/{place}": peak * factor for place, peak in enumerate(self.updater.peak_rates)
-            },
+            **{f"rate/{place}": rate for place, rate in enumerate(rates)},
             **{f"method/{name}": value for name, value in self.curriculum.schedule(step).items()},
-        }
-
-    def _inputs_under(self, prefix: str) -> dict[str, Tensor]:
-        scalars = self._inputs.scalars.items()
-        return {
-            name.removeprefix(prefix): each for name, each in scalars if name.startswith(prefix)
         }
 
     def _run(self, variant: Hashable, work: Callable[[], None]) -> None:
@@ -153,7 +142,7 @@ class TrainingStep:
         measure = partial(
             self._objective,
             batch,
-            self.curriculum.adversary(threat, fraction, self._inputs_under("method/")),
+            self.curriculum.adversary(threat, fraction, under("method", self._inputs.scalars)),
             self.updater.gradients.parameters,
             self.updater.loss_scale(),
             1 / self._train.micro_batches,
@@ -165,9 +154,8 @@ class TrainingStep:
             is_capturing = self.form.captured and torch.cuda.is_current_stream_capturing()
             if not self.form.fused or is_capturing:
                 raise
-            self._fall_back(
-                self.form._replace(fused=False), f"Compiling failed ({first_line(error)})"
-            )
+            reason = f"Compiling failed ({first_line(error)})"
+            self._fall_back(self.form._replace(fused=False), reason)
             measured, gradients = measure()
         self.updater.gradients.add(gradients)
         self._add(measured)
@@ -178,9 +166,8 @@ class TrainingStep:
     def _next_batch(self) -> Batch:
         data, description = self._plan.recipe.data, self._plan.dataset.description
         pixels, labels, randomness, crops = self._inputs.next_micro_batch()
-        images = augment(
-            pixels, 0 if description.photographs else data.crop_padding, data.flip, crops
-        )
+        padding = 0 if description.photographs else data.crop_padding
+        images = augment(pixels, padding, data.flip, crops)
         if data.cutmix:
             classes = len(description.classes)
             images, labels = cutmix(images, labels, classes, data.cutmix, crops.fork("cutmix"))
@@ -196,15 +183,13 @@ class TrainingStep:
                 f"{self._plan.recipe.method.name} returned the terms {', '.join(terms)}. The loss "
                 "and every term must be one number, under the same names at every step."
             )
-        self._sums += torch.cat(
-            [torch.stack([terms[name] for name in self._names]), measured.statistics]
-        )
+        values = torch.stack([terms[name] for name in self._names])
+        self._sums += torch.cat([values, measured.statistics])
 
     @torch.no_grad()
     def _update(self) -> None:
-        terms, statistics = (self._sums / self._train.micro_batches).tensor_split(
-            [len(self._names)]
-        )
+        means = self._sums / self._train.micro_batches
+        terms, statistics = means.tensor_split([len(self._names)])
         self._sums.zero_()
         accepted = self.updater.step(before=partial(self.method.before_update, self.model))
         self.method.after_update(self.model)

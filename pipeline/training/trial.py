@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from pipeline.data.dataset import Pixels
 from pipeline.runtime.graphs import WARM_UP_RUNS, first_line
 from pipeline.runtime.precision import DTYPES
+from pipeline.runtime.randomness import generators_restored, seed_generators
 from pipeline.runtime.world import World
+from pipeline.training.agreement import Changes, changes_by_part, disagreement
 from pipeline.training.forms import EAGER, FORMS, StepForm
 from pipeline.training.loader import own_micro_batches
 from pipeline.training.plan import TrainingPlan
@@ -31,9 +32,6 @@ _ROUNDS = WARM_UP_RUNS + 1 + _TIMED_ROUNDS
 LEAST_STEPS = 200
 # Compiling takes a minute or two, and saves at best about a third of what is left.
 LEAST_SECONDS_TO_FUSE = 300
-# How far a form may be from the eager step: a multiple of the eager step's own scatter, plus a
-# floor. Both are relative to how far the steps move the state.
-_SCATTERS, _FLOOR_CAPTURED, _FLOOR_FUSED = 2.5, 0.005, 0.02
 # With the usual first loss scale, fp16 would skip the trial's steps and leave nothing to compare.
 _LOSS_SCALE = 128.0
 
@@ -45,7 +43,7 @@ class Choice(NamedTuple):
 
 class _Result(NamedTuple):
     seconds: float  # for one step
-    changes: dict[str, Tensor]  # in each part of the state
+    changes: Changes
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ class Trial:
         return choice
 
     def _measure(self, steps_left: int) -> Choice:
-        with torch.random.fork_rng([self.world.device]):
+        with generators_restored(self.world.device):
             eager = self._run(EAGER)
             seconds = {EAGER: max(self.world.gather(eager.seconds))}
             notes = [f"{1000 * seconds[EAGER]:.1f} ms a step eagerly"]
@@ -111,12 +109,8 @@ class Trial:
             scatter = self._run(EAGER, jitter=form.fused)
         except Exception as error:
             return f"failed ({first_line(error.__context__ or error)})"
-        for part, expected in eager.changes.items():
-            floor = _FLOOR_FUSED if form.fused else _FLOOR_CAPTURED
-            limit = _SCATTERS * _distance(scatter.changes[part], expected) + floor
-            if not (distance := _distance(found.changes[part], expected)) <= limit:
-                return f"disagreed with the eager step (by {distance:.2%} in the {part})"
-        return found.seconds
+        fault = disagreement(found.changes, eager.changes, scatter.changes, form.fused)
+        return f"disagreed with the eager step ({fault})" if fault else found.seconds
 
     def _run(self, form: StepForm, jitter: bool = False) -> _Result:
         """Take steps from all over the run, so that any value that a capture froze shows.
@@ -126,12 +120,13 @@ class Trial:
         gc.collect()  # The last copy's graphs hold their memory until they are collected.
         alone, step = World(device=self.world.device), self._copy(jitter)
         step.use(form)
+        # A user's code may draw from these. With equal draws, one that a capture froze will show.
+        seed_generators(0)
         weights = [each.detach() for each in step.updater.gradients.parameters]
-        first, moved = (
-            [each.clone() for each in weights],
-            [torch.zeros_like(each) for each in weights],
-        )
-        before, seconds = {key: each.clone() for key, each in step_state(step, alone).items()}, []
+        first = [each.clone() for each in weights]
+        moved = [torch.zeros_like(each) for each in weights]
+        before = {key: each.clone() for key, each in step_state(step, alone).items()}
+        seconds = []
         for number in self._step_numbers():
             torch.cuda.synchronize()
             started = time.perf_counter()
@@ -140,25 +135,21 @@ class Trial:
             seconds.append(time.perf_counter() - started)
             torch._foreach_add_(moved, torch._foreach_sub(weights, first))
             torch._foreach_copy_(weights, first)
-        changes = _changes(before, step_state(step, alone)) | {"weights": _joined(moved)}
+        changes = changes_by_part(before, step_state(step, alone), moved)
         timed = seconds[-len(seconds) // _ROUNDS * _TIMED_ROUNDS :]
         return _Result(sum(timed) / len(timed), changes)
 
     def _copy(self, jitter: bool) -> TrainingStep:
         alone, numbers = World(device=self.world.device), own_micro_batches(self.plan, self.world)
-        step = TrainingStep(
-            copy.deepcopy(self.original.model), self.plan, alone, self.precision, numbers
-        )
+        model = copy.deepcopy(self.original.model)
+        step = TrainingStep(model, self.plan, alone, self.precision, numbers)
         load_step_state(step, step_state(self.original, alone), alone)
         if scaler := step.updater.scaler.state_dict():
-            step.updater.scaler.load_state_dict(
-                scaler | {"scale": min(scaler["scale"], _LOSS_SCALE)}
-            )
+            scaler["scale"] = min(scaler["scale"], _LOSS_SCALE)
+            step.updater.scaler.load_state_dict(scaler)
         if jitter:
             # By the precision's rounding error. Float32 convolutions use TF32, like fp16.
-            error = (
-                max(torch.finfo(each).eps for each in (DTYPES[self.precision], torch.float16)) / 2
-            )
+            error = max(torch.finfo(DTYPES[self.precision]).eps, torch.finfo(torch.float16).eps) / 2
             for weights in step.model.parameters():
                 weights.detach().mul_(torch.empty_like(weights).uniform_(1 - error, 1 + error))
         step.on_failure = _raise
@@ -167,49 +158,13 @@ class Trial:
     def _step_numbers(self) -> Iterator[int]:
         """Steps that are spread over the run, at which this rank meets each threat in turn."""
         curriculum, total = self.original.curriculum, self.plan.cycle_ends[0]
-        names = list(curriculum.threats) if self.original.method.threat_names else [None]
         last = own_micro_batches(self.plan, self.world)[-1]
         for turn in range(_ROUNDS):
-            start = int(total * (0.2 + 0.7 * turn / _ROUNDS))
-            for name in names:
-                matches = (
-                    each
-                    for each in range(start, total)
-                    if name in (None, curriculum.threat_name(each, last))
-                )
-                yield next(matches, start)
+            later = range(int(total * (0.2 + 0.7 * turn / _ROUNDS)), total)
+            for name in curriculum.threats:
+                matches = (each for each in later if curriculum.threat_name(each, last) == name)
+                yield next(matches, later.start)
 
 
 def _raise(reason: str) -> None:
     raise RuntimeError(reason)
-
-
-def _changes(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    parts = {
-        "model": "BatchNorm statistics",
-        "ema": "EMA",
-        "updater": "optimiser's state",
-        "tally": "loss",
-        "method": "method's state",
-    }
-    changes: dict[str, list[Tensor]] = {}
-    for key, value in sorted(after.items()):
-        part = parts.get(key.partition("/")[0])
-        if part and (value.is_floating_point() or key.startswith("method/")):
-            is_new = (
-                key not in before
-                or before[key].shape != value.shape
-                or not value.is_floating_point()
-            )
-            changes.setdefault(part, []).append(value.float() if is_new else value - before[key])
-    return {part: _joined(values) for part, values in changes.items()}
-
-
-def _joined(tensors: list[Tensor]) -> Tensor:
-    return torch.cat([each.detach().flatten().cpu() for each in tensors])
-
-
-def _distance(found: Tensor, expected: Tensor) -> float:
-    if found.shape != expected.shape:
-        return 1
-    return float((found - expected).norm() / expected.norm().clamp(min=1e-20))
