@@ -7,6 +7,10 @@ from .attacks.nuclear_norm import mean_nuclear_norm as mean_nuclear_norm
 from .attacks.pgd import pgd_attack as pgd_attack
 from .attacks.suites import Suite as Suite
 from .config.recipe import Cost as Cost
+from .data.sources.base import Source as Source
+from .data.splits import ImageFiles as ImageFiles
+from .data.splits import ImageSet as ImageSet
+from .data.splits import Labelled as Labelled
 from .evaluation.api import evaluate as evaluate
 from .loggers.base import Logger as Logger
 from .methods.base import Method as Method

@@ -8,7 +8,8 @@ import torch
 from hypothesis import settings
 
 from pipeline.cli import main
-from pipeline.data.prepare import prepare_cifar10
+from pipeline.data.prepare import prepare_store
+from pipeline.data.sources.cifar import Cifar10
 from pipeline.data.sources.digits import read_digits
 from pipeline.errors import InputError
 from pipeline.models.features import open_lpips_network
@@ -55,7 +56,7 @@ def outside_data():
 @pytest.fixture(scope="session")
 def real_cifar(outside_data, tmp_path_factory):
     store = tmp_path_factory.mktemp("cifar10")
-    prepare_cifar10(outside_data / "cifar-10-binary.tar.xz", store)
+    prepare_store(Cifar10(), outside_data / "cifar-10-binary.tar.xz", store)
     return store
 
 
@@ -75,7 +76,7 @@ def source(tmp_path_factory):
 @pytest.fixture(scope="session")
 def store(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("store")
-    prepare_cifar10(source, folder)
+    prepare_store(Cifar10(), source, folder)
     return folder
 
 
