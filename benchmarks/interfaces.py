@@ -24,8 +24,9 @@ import typer
 
 from benchmarks.step import make_step, plan_on_noise
 from launchers.cli import app as launcher
-from pipeline.artifacts.checkpoints import Position, load_checkpoint, save_checkpoint
+from pipeline.artifacts.checkpoints import load_checkpoint, save_checkpoint
 from pipeline.artifacts.evaluations import Chunk, EvaluationFolder
+from pipeline.artifacts.positions import Position
 from pipeline.attacks.gradient import input_gradient, losses_for
 from pipeline.cli import app
 from pipeline.data.dataset import held_out_images

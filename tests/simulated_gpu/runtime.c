@@ -39,14 +39,17 @@ static int invalidate(int error) { capture.is_invalid = 1; return fail(error); }
 static int is_captured(Stream *stream) { return capture.number && stream && stream->capture == capture.number; }
 static int is_captured_event(Event *event) { return capture.number && event->capture == capture.number; }
 
-// gloo stands in for NCCL. Its threads copy and wait where NCCL would not, so they are not counted.
-static void count(long *counter) {
+// gloo stands in for NCCL. Its threads copy, wait and touch GPU 0 where NCCL would not, so what they
+// do is not counted.
+static int is_gloo(void) {
   static __thread char name[16];
   if (!*name) pthread_getname_np(pthread_self(), name, sizeof name);
-  if (!strstr(name, "gloo")) __sync_add_and_fetch(counter, 1);
+  return strstr(name, "gloo") != NULL;
 }
+static void count(long *counter) { __sync_add_and_fetch(counter, !is_gloo()); }
 
 static int open_context(void) {
+  if (is_gloo()) return cudaSuccess;
   if (device == simulated_busy_gpu) return fail(cudaErrorDevicesUnavailable);
   __sync_or_and_fetch(&simulated_contexts, 1L << device);
   return cudaSuccess;

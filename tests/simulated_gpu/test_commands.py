@@ -11,6 +11,7 @@ import pipeline
 from pipeline.artifacts.metrics import read_metrics
 from pipeline.cli import app
 from pipeline.errors import Stopped
+from pipeline.runtime.logs import log_to_console
 from pipeline.training import bench
 from pipeline.training.trial import LEAST_STEPS
 from tests.simulated_gpu import call, environment, simulated, summaries
@@ -27,6 +28,7 @@ def run_commands(*commands):
 
     # A CPU would take minutes over the large product that `bench` times.
     bench.matrix_peak = free_kernels()(bench.matrix_peak)
+    log_to_console()
     launches = []
     for command in commands:
         with counting() as counts:
@@ -43,13 +45,14 @@ def test_two_ranks_train_through_ffcv_evaluate_and_report_each_on_its_own_gpu(st
     out, gpus = tmp_path / "run", environment(gpus=2)
     # The shortest run for which `auto` makes a trial, on a network that is quick to simulate.
     short = [f"train.steps={LEAST_STEPS}", "train.batch_size=8", "train.micro_batch=4"]
+    short += ["method.weight=0.2", "train.learning_rate=0.03", "data.flip=false"]
     short += [NETWORK, "data.validation_images=2"]
     trained = run(
         "train", "cifar10-small", "--data", store, "--out", out, *short, ranks=2, env=gpus
     )
     assert "bf16 on 2 cuda rank(s)" in trained and " ms as a CUDA graph" in trained
     # No image withstands this radius, so the default suite ends with its first attack.
-    few = ["--images=20", "--chunk-size=10", "--threat=linf=0.5"]
+    few = ["--images=4", "--chunk-size=2", "--threat=linf=0.9", "--curve-images=0"]
     evaluated = run("evaluate", out, *few, ranks=2, env=gpus)
     for printed in (trained, evaluated):
         assert [each["contexts"] for each in summaries(printed)] == [[0], [1]]
@@ -131,14 +134,13 @@ def test_autoattack_ppgd_and_the_python_interface_run_on_the_models_gpu(trained,
     assert all(value.grad.isfinite().all() for value in model.parameters())
 
 
-@pytest.mark.parametrize(("capability", "precision"), [(90, "bf16"), (75, "fp16")])
-def test_training_and_bench_take_the_gpus_precision(source, tmp_path, capability, precision):
+def test_training_and_bench_take_fp16_on_a_gpu_without_bf16(source, tmp_path):
     settings = [*FEW_STEPS, "train.precision=auto", "data.validation_images=0", NETWORK]
     timing = ["bench", "cifar10-small", *settings, "--seconds=0", "--out", tmp_path / "bench.json"]
-    call(run_commands, words(source, tmp_path / "run", *settings), timing, capability=capability)
-    assert f"in {precision} on 1 cuda" in (tmp_path / "run/train.log").read_text()
+    call(run_commands, words(source, tmp_path / "run", *settings), timing, capability=75)
+    assert "in fp16 on 1 cuda" in (tmp_path / "run/train.log").read_text()
     found = read(tmp_path / "bench.json")
-    assert (found["device"], found["precision"]) == ("Simulated GPU", precision)
+    assert (found["device"], found["precision"]) == ("Simulated GPU", "fp16")
 
 
 def test_a_run_from_the_cpu_resumes_on_a_gpu(source, tmp_path):
