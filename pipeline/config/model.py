@@ -2,7 +2,7 @@
 
 import ast
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -86,7 +86,7 @@ def parse_model_args(options: Iterable[str]) -> dict[str, str]:
     return arguments
 
 
-def typed_model_args(arguments: dict[str, str]) -> dict[str, Any]:
+def typed_model_args(arguments: Mapping[str, str]) -> dict[str, Any]:
     """The values of `--model-arg`, read as a recipe reads those of `model.args`."""
     return {
         key: typed_argument(parse_yaml(text, f"--model-arg {key}={text}"))

@@ -13,6 +13,9 @@ from pipeline.config.documents import suggest
 from pipeline.config.model import Normalization
 from pipeline.errors import InputError
 
+# A repository could otherwise name code of its own, or an attention kernel to download.
+_OWN_CODE_ONLY: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
+
 
 class Pretrained(NamedTuple):
     network: nn.Module
@@ -28,10 +31,9 @@ def untrained(
         from transformers import AutoConfig, AutoModelForImageClassification
 
         with _downloading(library, name):
-            config = AutoConfig.from_pretrained(name, num_labels=classes, trust_remote_code=False)
-            return AutoModelForImageClassification.from_config(
-                config, trust_remote_code=False
-            ).float()
+            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+            config.num_labels = classes
+            return AutoModelForImageClassification.from_config(config, **_OWN_CODE_ONLY).float()
     keywords = {"num_classes": classes, **(keywords or {})}
     with failures_explained(f"{library}:{name}"):
         if library == "timm":
@@ -70,7 +72,7 @@ def _from_transformers(name: str) -> Pretrained:
     from transformers import AutoImageProcessor, AutoModelForImageClassification
 
     network, found = AutoModelForImageClassification.from_pretrained(
-        name, trust_remote_code=False, output_loading_info=True
+        name, output_loading_info=True, **_OWN_CODE_ONLY
     )
     if found["missing_keys"]:
         raise InputError(

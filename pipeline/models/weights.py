@@ -11,9 +11,10 @@ from torch import Tensor
 from pipeline.artifacts.behaviour import Behaviour
 from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.files import Record
+from pipeline.artifacts.headers import KEY, read_header
 from pipeline.artifacts.runs import RunFolder
 from pipeline.artifacts.seen import NOT_RECORDED, SeenImages
-from pipeline.artifacts.tensors import read_header, read_tensors, under, write_tensors
+from pipeline.artifacts.tensors import read_tensors, under, write_tensors
 from pipeline.config.names import is_built_in
 from pipeline.config.recipe import Recipe
 from pipeline.errors import InputError
@@ -86,7 +87,7 @@ def is_foreign(source: Path) -> bool:
     source = _file_or_run(source)
     try:
         with safe_open(source, "pt") as file:
-            return "ncat" not in (file.metadata() or {})
+            return KEY not in (file.metadata() or {})
     except (SafetensorError, OSError):
         return not (source.is_dir() or (source.suffix == ".safetensors" and source.exists()))
 

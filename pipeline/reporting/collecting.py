@@ -10,8 +10,6 @@ from pathlib import Path
 
 from pipeline.artifacts.evaluations import PLAN_FILE, EvaluationFolder, ModelInfo
 from pipeline.artifacts.runs import RunFolder
-from pipeline.artifacts.runs import _SavedAt as SavedAt
-from pipeline.artifacts.tensors import read_header
 from pipeline.config.recipe import Recipe
 from pipeline.errors import InputError
 from pipeline.reporting.entries import Entry
@@ -82,10 +80,10 @@ def _run_of(entry: Entry) -> RunFolder | None:
 def _compared_with(run: RunFolder, entry: Entry) -> Entry:
     """The entry, marked as unfinished if the run shows that these are not its final weights."""
     results, model = entry.results, entry.results.model
-    last = read_header(run.ema_file("last"), SavedAt)
+    last = run.saved_at("last")
     if model.unfinished or model.step is None or not last:
         return entry
-    newest = read_header(run.ema_file("best"), SavedAt) if model.weights == "best" else last
+    newest = run.saved_at("best") if model.weights == "best" else last
     if newest and newest.step > model.step:
         warning = f"These weights are from step {model.step}. The run now has step {newest.step}'s."
     elif last.step < last.total_steps:

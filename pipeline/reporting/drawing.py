@@ -5,7 +5,7 @@ import itertools
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -50,7 +50,7 @@ def accuracy_axes(title: str, xlabel: str = "") -> Axes:
     return axes
 
 
-def line_styles() -> Iterator[dict[str, str]]:
+def line_styles() -> Iterator[dict[str, Any]]:
     """Styles that differ in their marker as well as their colour, for print in black and white."""
     colours = itertools.cycle(f"C{number}" for number in range(10))
     for colour, marker in zip(colours, itertools.cycle("osD^vP<X>h*")):

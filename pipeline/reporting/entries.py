@@ -1,6 +1,6 @@
 """A finished evaluation, as a report sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from pipeline.artifacts.evaluations import Arrays, EvaluationFolder, Results
 from pipeline.errors import InputError
 
 UNTRUSTED, UNFINISHED, SEE_WARNING = "UNTRUSTED", "unfinished", "see warning"
+AUTOATTACK = "standard"  # the suite that is AutoAttack and nothing else
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Entry:
     results: Results
     verdicts: Arrays
     run: Path  # where the model is now, if that is known, and else where it was
+    is_part: bool = False  # whether it has only some of its evaluation's attacks
 
     @classmethod
     def read(cls, folder: EvaluationFolder) -> "Entry":
@@ -39,6 +41,27 @@ class Entry:
         in_union = np.stack([self.verdicts[name] for name in self.results.radii])
         summaries = {"union": in_union.min(0), "average": in_union.mean(0)}
         return summaries | {name: self.verdicts[name] for name in ("clean", *self.results.threats)}
+
+    def autoattack_alone(self) -> "Entry | None":
+        """This entry as AutoAttack alone would have left it, if other attacks ran beside that."""
+        results = self.results
+        columns = {name: self.verdicts.get(f"autoattack:{name}") for name in results.radii}
+        verdicts = {name: column for name, column in columns.items() if column is not None}
+        if not (results.autoattack and verdicts):
+            return None
+        threats = {
+            name: results.threats[name].model_copy(
+                update={"accuracy": figure, "attack": AUTOATTACK}
+            )
+            for name, figure in results.autoattack.robust.items()
+        }
+        alone = results.model_copy(
+            update=dict(results.autoattack, suite=AUTOATTACK, threats=threats)
+        )
+        label = f"{self.label}, AutoAttack alone"
+        return replace(
+            self, label=label, results=alone, verdicts=self.verdicts | verdicts, is_part=True
+        )
 
     @property
     def marks(self) -> tuple[str, ...]:

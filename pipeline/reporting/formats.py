@@ -47,7 +47,11 @@ _SUFFIXES = ("", "_low", "_high", "_sd")  # for the fields of an `Estimate`
 
 def _csv_line(table: Table, row: Row) -> dict[str, object]:
     line: dict[str, object] = {
-        "table": table.kind if row.entries else "paper",
+        "table": table.kind
+        if row.is_main
+        else f"{table.kind}-autoattack"
+        if row.entries
+        else "paper",
         "setting": _inert(table.setting),
         "model": _inert(row.label),
         "suite": _inert(row.suite),

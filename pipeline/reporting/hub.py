@@ -14,17 +14,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pipeline.artifacts.files import claim_folder, file_digest, write_text
 from pipeline.config.components import short_name
 from pipeline.config.names import is_factory
-from pipeline.config.values import format_radius
 from pipeline.errors import InputError
 from pipeline.models.classifier import Classifier
 from pipeline.models.weights import HUB_WEIGHTS, WeightsHeader, save_weights
 from pipeline.reporting.cells import warnings_of
 from pipeline.reporting.entries import Entry
 from pipeline.reporting.formats import as_markdown, markdown_text
-from pipeline.reporting.tables import build_tables
+from pipeline.reporting.tables import build_tables, describe_threat
 
 CARD = "README.md"
-_NOTE = "Accuracy in per cent on the first so many test images, with 95% intervals."
+_NOTE = "Accuracy on test images in per cent, with 95% intervals."
 _MARKER = ".ncat-export"  # holds the hash of the card as it was written, to notice the user's edits
 
 
@@ -88,7 +87,7 @@ def _hub_result(entry: Entry) -> dict[str, Any]:
     results = entry.results
     figures = {"Clean accuracy": results.clean, "Union accuracy": results.union}
     for threat in results.threats.values():
-        figures[f"Accuracy under {threat.label} {format_radius(threat.radius)}"] = threat.accuracy
+        figures[f"Accuracy under {describe_threat(threat)}"] = threat.accuracy
     method = f"{results.suite} suite, {results.images} images"
     return {
         "task": {"type": "image-classification"},

@@ -86,16 +86,33 @@ def cost(entries: Sequence[Entry], suffix: str) -> Iterator[Plot]:
 
 
 def accuracy_against_radius(entries: Sequence[Entry], suffix: str) -> Iterator[Plot]:
-    """A plot for each threat of the union, for entries that are comparable."""
-    curves = [(entry, entry.results.curve) for entry in entries if entry.results.curve]
-    for name, radius in entries[0].results.radii.items() if curves else ():
-        unit, xlabel = (255, "radius × 255") if "/255" in format_radius(radius) else (1, "radius")
-        axes = accuracy_axes(entries[0].results.threats[name].label, xlabel)
-        for style, (entry, curve) in zip(line_styles(), curves, strict=False):
-            radii = [unit * radius * multiple for multiple in (0, *curve.multiples)]
-            scores = [entry.verdicts["clean"][: curve.images].mean(), *curve.accuracy[name]]
-            axes.plot(radii, scores, clip_on=False, markersize=3, **style)
-        yield finish(axes, f"radius-{name}{suffix}", [entry.marked_label for entry, _ in curves])
+    """A plot for each threat that has a curve, for entries that are comparable."""
+    threats = {name: each for entry in entries for name, each in entry.results.threats.items()}
+    for name, threat in threats.items():
+        in_levels = "/255" in format_radius(threat.radius)
+        axes, labels = accuracy_axes(threat.label, "radius × 255" if in_levels else "radius"), []
+        for style, entry in zip(line_styles(), entries, strict=False):
+            points, linestyle = _by_radius(entry, name)
+            if points:
+                radii, scores = np.transpose(points)
+                radii *= 255 if in_levels else 1
+                axes.plot(radii, scores, linestyle=linestyle, clip_on=False, markersize=3, **style)
+                labels.append(entry.marked_label)
+        if labels:
+            yield finish(axes, f"radius-{name}{suffix}", labels)
+
+
+def _by_radius(entry: Entry, name: str) -> tuple[list[tuple[float, float]], str]:
+    """The points of a curve, and its line: solid if the full attack measured each, else dashed."""
+    results, curve = entry.results, entry.results.curve
+    if smaller := [each for each in results.threats.values() if each.smaller_than == name]:
+        points = [(each.radius, each.accuracy) for each in (*smaller, results.threats[name])]
+        return [(0, results.clean), *sorted(points)], "solid"
+    if not (curve and name in curve.accuracy):
+        return [], "none"
+    radii = [results.radii[name] * multiple for multiple in curve.multiples]
+    clean = entry.verdicts["clean"][: curve.images].mean()
+    return [(0, clean), *zip(radii, curve.accuracy[name], strict=True)], "dashed"
 
 
 def threats_breakdown(entry: Entry, suffix: str) -> Plot:

@@ -11,11 +11,10 @@ from pipeline.config.components import short_name
 from pipeline.config.radii import plain_norm
 from pipeline.config.values import format_radius
 from pipeline.errors import InputError
-from pipeline.reporting.entries import Entry
+from pipeline.reporting.entries import AUTOATTACK, Entry
 
-# RobustBench's own terms: its threat models, each with its folder, and the attack that it reports.
+# RobustBench's own terms for its threat models.
 THREAT_MODELS = {"linf": "Linf", "l2": "L2"}
-_SUITE = "standard"
 
 
 def write_model_info(out: Path, entries: Sequence[Entry], threat: str | None) -> str:
@@ -28,7 +27,7 @@ def write_model_info(out: Path, entries: Sequence[Entry], threat: str | None) ->
         raise InputError(f"--threat {threat}: RobustBench has only {' and '.join(THREAT_MODELS)}.")
     entry, name = _choose(entries, names)
     results, recipe = entry.results, entry.results.model.recipe
-    robust = f"{100 * results.robust[name]:.2f}"
+    alone = (entry.autoattack_alone() or entry).results
     authors = {
         "link": None,
         "name": None,
@@ -42,8 +41,8 @@ def write_model_info(out: Path, entries: Sequence[Entry], threat: str | None) ->
         "dataset": results.data.name,
         "eps": format_radius(results.radii[name]),
         "clean_acc": f"{100 * results.clean:.2f}",
-        "reported": robust,
-        "autoattack_acc": robust,
+        "reported": f"{100 * results.robust[name]:.2f}",
+        "autoattack_acc": f"{100 * alone.robust[name]:.2f}",
     }
     write_text(out, json.dumps(authors | _earlier(out) | measured, indent=2) + "\n")
     return f"model_info/{results.data.name}/{THREAT_MODELS[name]}"
@@ -76,15 +75,17 @@ def _choose(entries: Sequence[Entry], names: Sequence[str]) -> tuple[Entry, str]
             return min(fit, key=lambda entry: entry.results.robust[name]), name
     found = "".join(f" {path} {reason}." for path, reason in reasons.items())
     raise InputError(
-        f"RobustBench needs an evaluation of the whole test set with `evaluate --suite {_SUITE}`, "
-        f"and there is none.{found}"
+        "RobustBench needs an evaluation of the whole test set by AutoAttack, which `evaluate` "
+        f"runs by default, and there is none.{found}"
     )
 
 
 def _objection(entry: Entry, names: Sequence[str]) -> str | None:
     results = entry.results
-    if results.suite != _SUITE:
+    if results.suite != AUTOATTACK and not entry.autoattack_alone():
         return f"is by the {results.suite} suite"
+    if results.random:
+        return "is of a random model"
     # Release 0.1.0 did not store the size, and CIFAR-10 is the one benchmark that it could read.
     if results.images != (whole := results.data.test_images or 10_000):
         return f"has {results.images:,} of the {whole:,} images"

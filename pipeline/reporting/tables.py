@@ -9,6 +9,7 @@ from functools import cached_property
 from statistics import mean, stdev
 from typing import Literal
 
+from pipeline.artifacts.evaluations import ThreatInfo
 from pipeline.config.documents import flatten
 from pipeline.config.values import format_radius
 from pipeline.methods import stored_cost
@@ -34,6 +35,11 @@ class Row:
     @property
     def label(self) -> str:
         return f"{self.name} ({self.seeds} seeds)" if self.seeds else self.name
+
+    @property
+    def is_main(self) -> bool:
+        """False for the rows that are there for comparison: the paper's, and AutoAttack's alone."""
+        return bool(self.entries) and not any(entry.is_part for entry in self.entries)
 
     @property
     def is_untrusted(self) -> bool:
@@ -80,15 +86,15 @@ class Table:
         return {name: heading for name, heading in headings.items() if name in present}
 
     def is_best(self, row: Row, column: str) -> bool:
-        """Only figures that were measured here, and that can be trusted, compete."""
-        competes = row.entries and not row.is_untrusted and column in row.figures
-        return bool(competes) and row.figures[column].value == self._best.get(column)
+        """Only the main rows compete, and only if they can be trusted."""
+        competes = row.is_main and not row.is_untrusted and column in row.figures
+        return competes and row.figures[column].value == self._best.get(column)
 
     @cached_property
     def _best(self) -> dict[str, float]:
         best = {}
         for column in self.columns if self.kind != "difference" else ():
-            rows = [row for row in self.rows if row.entries and column in row.figures]
+            rows = [row for row in self.rows if row.is_main and column in row.figures]
             values = [row.figures[column].value for row in rows if not row.is_untrusted]
             if len(rows) > 1 and values:
                 best[column] = max(values)
@@ -108,11 +114,12 @@ def build_tables(
     tables = []
     for group in comparable_groups(entries):
         setting = describe_setting(group)
+        measured = [each for entry in group for each in (entry, entry.autoattack_alone()) if each]
         published = [
             each for each in paper.TABLES if any(each.covers(entry.results) for entry in group)
         ]
         rows = [
-            *map(_measured_row, group),
+            *map(_measured_row, measured),
             *named(row for each in published for row in _paper_rows(each)),
         ]
         note = "Accuracy in per cent" + (", with 95% intervals." if intervals else ".")
@@ -121,7 +128,10 @@ def build_tables(
         tables += [
             Table("accuracy", setting, note, rows, intervals),
             Table(
-                "seeds", setting, "Mean ± standard deviation over seeds.", named(_seed_rows(group))
+                "seeds",
+                setting,
+                "Mean ± standard deviation over seeds.",
+                named(_seed_rows(measured)),
             ),
             Table(
                 "difference",
@@ -155,10 +165,14 @@ def describe_setting(group: Sequence[Entry]) -> str:
     inside: list[str] = []
     outside: list[str] = []
     for threat in threats.values():
-        text = f"{threat.label} {format_radius(threat.radius)} {threat.detail}".strip()
-        (inside if threat.in_union else outside).append(text)
+        (inside if threat.in_union else outside).append(describe_threat(threat))
     text = f"{group[0].results.data.name} at {', '.join(inside)}"
     return f"{text}; {', '.join(outside)}, outside the union" if outside else text
+
+
+def describe_threat(threat: ThreatInfo) -> str:
+    radius = "" if threat.smaller_than else format_radius(threat.radius)  # Its label has it.
+    return " ".join(filter(None, [threat.label, radius, threat.detail]))
 
 
 def _measured_row(entry: Entry) -> Row:
@@ -169,7 +183,7 @@ def _measured_row(entry: Entry) -> Row:
     }
     cost = stored_cost(recipe.method) if recipe else None
     steps = round(cost.attack_steps, 2) if cost else None
-    others = [
+    others = ["random model"] * results.random + [
         f"{threat.label} by {threat.attack}"
         for threat in results.threats.values()
         if threat.in_union and threat.attack != results.suite

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from pipeline import load_model
+from pipeline.cli import app
 from pipeline.errors import Stopped
 from pipeline.models.behaviour import measure_behaviour
 from pipeline.models.classifier import Blueprint, Classifier
@@ -14,7 +15,9 @@ from pipeline.models.initial import load_initial_weights
 from pipeline.models.outside import open_model
 from pipeline.models.weights import read_weights, save_weights
 from pipeline.recipes.loading import load_recipe
-from tests.support import CPU, StopAfter, Wrapped, contents, train_here
+from tests.models.test_checkpoints import SOURCE
+from tests.simulated_gpu import simulated
+from tests.support import CPU, StopAfter, Wrapped, contents, train_here, words
 
 SHORT = ["train.steps=3", "data.validation_images=0"]
 NETWORK = """
@@ -142,3 +145,11 @@ def test_behaviour_ignores_rounding_and_nothing_else(masked):
         {"after": lambda logits: logits + 0.01 * (torch.arange(10) == 9)},
     ):
         assert not behaviour(model).matches(behaviour(model, **changes))
+
+
+@simulated()
+def test_a_network_that_puts_itself_on_the_gpu_trains_and_loads_on_the_cpu(source, tmp_path):
+    (tmp_path / "net.py").write_text(SOURCE.replace("4 * widths[0]", "64 * widths[0]"))
+    name, out = f"model.name={tmp_path / 'net.py'}:on_the_gpu", tmp_path / "run"
+    app(list(map(str, words(source, out, *SHORT, name))), standalone_mode=False)
+    assert load_model(out)(IMAGES).shape == (4, 10)

@@ -2,6 +2,8 @@ import shutil
 
 import pytest
 
+from pipeline.reporting import plots
+from pipeline.reporting.drawing import Plot
 from tests.reporting.support import NAME
 from tests.support import run
 
@@ -17,3 +19,9 @@ def _evaluated(trained, tmp_path_factory):
 def evaluated(_evaluated, tmp_path):
     """A run with one evaluation, which the test may change."""
     return shutil.copytree(_evaluated, tmp_path / NAME)
+
+
+@pytest.fixture
+def tables_only(monkeypatch):
+    """Drawing takes most of a report's time, so a test of its tables leaves the plots blank."""
+    monkeypatch.setattr(plots, "finish", lambda axes, name, labels=(): Plot(name, "", b"", b""))

@@ -10,7 +10,7 @@ from pipeline import load_model
 from pipeline.artifacts.evaluations import INFLATED
 from pipeline.models.outside import open_model
 from pipeline.recipes.loading import load_recipe
-from tests.reporting.support import QUICK, edited_copy, results_in
+from tests.reporting.support import QUICK, edited_copy, results_in, with_a_weaker_autoattack
 from tests.support import CPU, contents
 
 
@@ -104,3 +104,16 @@ def test_robustbench_gets_only_autoattack_on_the_whole_test_set(cli, evaluated, 
     cli("export", tmp_path / "whole", "--out", out, "--threat=L2")
     assert json.loads(out.read_text()).items() >= {"eps": "0.5", "authors": "Us"}.items()
     cli("export", tmp_path / "whole", "--out", evaluated / "run.json", status=2)
+
+
+def test_robustbench_gets_autoattacks_own_figure_beside_the_lowest(cli, evaluated, tmp_path):
+    (results,) = results_in(evaluated)
+    cli(
+        "export",
+        with_a_weaker_autoattack(evaluated, tmp_path / "both"),
+        "--out",
+        tmp_path / "a.json",
+    )
+    info = json.loads((tmp_path / "a.json").read_text())
+    assert info["autoattack_acc"] == info["clean_acc"] != info["reported"]
+    assert float(info["reported"]) == pytest.approx(100 * results["robust"]["linf"])

@@ -11,7 +11,14 @@ from pipeline.artifacts.evaluations import INFLATED
 from pipeline.errors import Stopped
 from pipeline.recipes.loading import load_recipe
 from pipeline.reporting.terminal import print_grid
-from tests.reporting.support import NAME, QUICK, edited_copy, results_in, rows
+from tests.reporting.support import (
+    NAME,
+    QUICK,
+    edited_copy,
+    results_in,
+    rows,
+    with_a_weaker_autoattack,
+)
 from tests.support import StopOnce, train_here
 
 
@@ -64,6 +71,7 @@ def test_evaluations_of_different_norms_share_a_page(cli, evaluated, tmp_path):
     assert [row["l1"] == "" for row in rows(tmp_path / "report")] == [False, True]
 
 
+@pytest.mark.usefixtures("tables_only")
 def test_the_papers_rows_appear_only_in_the_papers_setting(cli, evaluated, tmp_path):
     def as_in_the_paper(results):
         results["data"]["name"] = "cifar10"
@@ -92,6 +100,7 @@ def test_the_papers_rows_appear_only_in_the_papers_setting(cli, evaluated, tmp_p
     assert [row["table"] for row in rows(tmp_path / "b")] == ["accuracy", "accuracy"]
 
 
+@pytest.mark.usefixtures("tables_only")
 def test_a_warning_reaches_every_format(cli, evaluated, tmp_path):
     suspect = edited_copy(
         evaluated, tmp_path / "suspect", lambda results: results["warnings"].append("TOO HIGH")
@@ -103,6 +112,7 @@ def test_a_warning_reaches_every_format(cli, evaluated, tmp_path):
     assert rows(tmp_path)[0]["warning"] == "1"
 
 
+@pytest.mark.usefixtures("tables_only")
 def test_what_is_unfinished_or_inconsistent_is_not_reported(cli, evaluated, trained, tmp_path):
     edited = edited_copy(
         evaluated, tmp_path / "edited", lambda results: results["robust"].update(l1=0.123)
@@ -120,6 +130,7 @@ def every_form(cli, out, *arguments):
     return [printed, Page(out / "report.html").text, *files]
 
 
+@pytest.mark.usefixtures("tables_only")
 def test_a_report_takes_each_runs_latest_weights_and_marks_an_unfinished_run(cli, source, tmp_path):
     runs, out = [tmp_path / "runs" / f"seed{seed}" for seed in (0, 1)], tmp_path / "report"
     settings = ["data.validation_images=8", "train.steps=12"]
@@ -132,7 +143,7 @@ def test_a_report_takes_each_runs_latest_weights_and_marks_an_unfinished_run(cli
                 f"seed={seed}",
                 stop=StopOnce(lambda run=run: (run / "checkpoints/best.safetensors").exists()),
             )
-        cli("evaluate", run, *QUICK, "--images=20", "--threat=linf=1/255")
+        cli("evaluate", run, *QUICK, "--images=6", "--threat=linf=1/255")
     for text in every_form(cli, out, *runs):
         assert "seed0 (unfinished at step 8 of 12" in text and "seeds) (unfinished" in text
     assert {row["unfinished"] for row in rows(out)} == {"1"}
@@ -140,7 +151,7 @@ def test_a_report_takes_each_runs_latest_weights_and_marks_an_unfinished_run(cli
     early = list(tmp_path.rglob("results.json"))
     for seed, run in enumerate(runs):
         train_here(source, run, *settings, f"seed={seed}")
-        cli("evaluate", run, *QUICK, "--images=20", "--threat=linf=1/255", "--weights=last")
+        cli("evaluate", run, *QUICK, "--images=6", "--threat=linf=1/255", "--weights=last")
     final = [each["clean"] for each in results_in(tmp_path) if each["model"]["weights"] == "last"]
     cli("report", tmp_path / "runs", "--out", out)
     *each, mean, _ = rows(out)
@@ -153,6 +164,7 @@ def test_a_report_takes_each_runs_latest_weights_and_marks_an_unfinished_run(cli
         assert sorted(means) == ["0", "1"]
 
 
+@pytest.mark.usefixtures("tables_only")
 def test_a_result_that_did_not_say_so_is_found_to_be_of_earlier_weights(cli, evaluated, tmp_path):
     early = edited_copy(
         evaluated, tmp_path / "early", lambda results: results["model"].update(step=1)
@@ -160,6 +172,7 @@ def test_a_result_that_did_not_say_so_is_found_to_be_of_earlier_weights(cli, eva
     assert "unfinished at step 1 of" in cli("report", early, "--out", tmp_path / "out")
 
 
+@pytest.mark.usefixtures("tables_only")
 def test_evaluations_are_found_at_any_depth_and_through_links(cli, evaluated, tmp_path):
     shutil.copytree(evaluated, tmp_path / "runs/a/b/c/sweep/first")
     (tmp_path / "runs/second").symlink_to(evaluated)
@@ -192,6 +205,7 @@ def test_an_untrusted_figure_is_marked_everywhere_and_is_never_the_best(cli, eva
     assert [line.split()[1] for line in lines if "**" in line] == ["honest"]
 
 
+@pytest.mark.usefixtures("tables_only")
 def test_rows_are_renamed_and_ordered_and_the_best_is_bold(cli, evaluated, tmp_path):
     named_copy(evaluated, tmp_path / "all", "lr=1")
     harder = tmp_path / "all/harder"
@@ -246,3 +260,24 @@ def test_a_narrow_terminal_gets_every_figure_whole(capsys, monkeypatch):
     print_grid("Title", ["Model", *"abcdefg"], [["a model with a long name", *figures]], 1)
     printed = capsys.readouterr().out
     assert all(figure in printed for figure in figures) and max(map(len, printed.split("\n"))) <= 40
+
+
+@pytest.mark.usefixtures("tables_only")
+def test_autoattacks_own_figures_follow_the_main_row_and_are_never_the_best(
+    cli, evaluated, tmp_path
+):
+    (results,), out = results_in(evaluated), tmp_path / "out"
+    cli("report", with_a_weaker_autoattack(evaluated, tmp_path / "both"), "--out", out)
+    assert [(row["table"], row["suite"], float(row["union"])) for row in rows(out)] == [
+        ("accuracy", "both", results["union"]),
+        ("accuracy-autoattack", "standard", results["clean"]),
+    ]
+    assert "textbf" not in (out / "report.tex").read_text()
+
+
+def test_several_radii_each_get_a_column_and_share_a_plot(cli, trained, tmp_path):
+    threats = "--threat=linf=2/255,8/255", "--threat=l0=2"
+    cli("evaluate", trained, *QUICK, "--images=4", *threats, "--out", tmp_path / "radii")
+    printed = cli("report", tmp_path / "radii", "--out", tmp_path / "out")
+    assert printed.count("2/255") == 2 and "ℓ0" in printed
+    assert [path.name for path in tmp_path.rglob("radius-*.pdf")] == ["radius-linf.pdf"]
