@@ -16,11 +16,12 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 from torchvision import datasets, transforms
 
+from pipeline.data.loading.augment import augment
+from pipeline.data.loading.order import SampleOrder
 from pipeline.data.opening import open_dataset
-from pipeline.recipes.loading import load_recipe
+from pipeline.runtime.randomness import Randomness
 from pipeline.runtime.tuning import tune_process
 from pipeline.runtime.world import World
-from pipeline.training.loader import TrainingLoader
 
 BATCH = 64
 
@@ -60,12 +61,17 @@ def compare(data: Path, folder: Path | None, seconds: float) -> tuple[float, flo
         images, _ = dataset.held_out("test", range(dataset.description.sizes["test"]))
         theirs = InMemory(images, transforms.Compose([transforms.RandomCrop(side, 4), *rest]))
     loader = DataLoader(theirs, BATCH, shuffle=True, drop_last=True)
-    feed = TrainingLoader(
-        dataset, load_recipe("cifar10-ncat", [f"train.batch_size={BATCH}"]), world
+    order = SampleOrder(0, dataset.description.sizes["train"], BATCH, least_area=0.08)
+    padding = 0 if dataset.description.photographs else 4
+    ours = (
+        augment(pixels, padding, True, Randomness(step))
+        for step, (pixels, _) in enumerate(
+            order.batches(dataset, range(10**9), slice(None), world.device)
+        )
     )
     return (
         images_per_cpu_second(itertools.chain.from_iterable(itertools.repeat(loader)), seconds),
-        images_per_cpu_second(feed.steps(range(10**9)), seconds),
+        images_per_cpu_second(ours, seconds),
     )
 
 

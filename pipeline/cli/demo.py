@@ -19,8 +19,9 @@ def demo(
 ) -> None:
     """Run the whole pipeline on handwritten digits, and set plain training beside NCAT."""
     from pipeline.artifacts.files import claim_folder
+    from pipeline.data.contents import Contents
     from pipeline.data.sources.digits import read_digits
-    from pipeline.data.store.writing import Contents, write_store
+    from pipeline.data.store.writing import write_store
 
     data, runs = out / "digits", [out / "plain", out / "ncat"]
     claim_folder(out, data.name, "the demo's folder")

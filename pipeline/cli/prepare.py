@@ -68,6 +68,9 @@ def prepare(
     nested: Annotated[
         bool, _flag("--nested", "folder: the top folders are the classes, whatever they hold.")
     ] = False,
+    alphabetical: Annotated[
+        bool, _flag("--alphabetical", "folder: sort the classes as text, so 10 comes before 2.")
+    ] = False,
     classes: Annotated[
         Path | None, path_option("FILE", "imagenet100: WordNet ids. Default: every tenth class.")
     ] = None,

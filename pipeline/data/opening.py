@@ -1,5 +1,6 @@
 """From the path that a user gives as `--data` to a data set."""
 
+import itertools
 import logging
 import os
 from pathlib import Path
@@ -28,7 +29,9 @@ def read_dataset(path: Path) -> Dataset:
         )
     if is_store(path):
         return Store(path)
-    found = [kind for kind in SOURCES.built_in.values() if kind.recognises(path)]
+    kinds = (kind for kind in SOURCES.built_in.values() if kind.recognises(path))
+    # Looking through an archive is slow, so the first data set that is found there is taken.
+    found = list(itertools.islice(kinds, 1 if path.is_file() else None))
     if not found:
         raise InputError(
             f"{path} holds neither a prepared store nor the files of a data set that is read "

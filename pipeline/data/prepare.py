@@ -1,5 +1,6 @@
 """From a source of images to a store."""
 
+import inspect
 import logging
 import tempfile
 from contextlib import nullcontext, suppress
@@ -12,7 +13,6 @@ from pipeline.data.dataset import Description
 from pipeline.data.preparation import Preparation
 from pipeline.data.sources import SOURCES
 from pipeline.data.sources.base import Source
-from pipeline.data.sources.cifar import Cifar10
 from pipeline.data.splits import ImageSet
 from pipeline.data.store.reading import MANIFEST, Store, require_ffcv
 from pipeline.data.store.writing import write_store
@@ -25,29 +25,28 @@ def prepare_store(
     source: Source, path: Path | None, out: Path, preparation: Preparation | None = None
 ) -> Description:
     """Write the store from the files at `path`, or from a download if there is no path."""
+    preparation = preparation or Preparation()
     check_folder(out, MANIFEST, "a data store")
     if path:
         source.check_paths(path, out)
         return _write(source, path, out, preparation)
     with suppress(InputError):  # A whole store of this data needs no second download.
-        if (description := Store(out).verified().description).name == source.name:
-            return description
+        if preparation == Preparation() and (store := Store(out)).description.name == source.name:
+            return store.verified().description
+    require_ffcv()
     with tempfile.TemporaryDirectory() as folder:
         return _write(source, source.download(Path(folder)), out, preparation)
 
 
-def prepare_cifar10(source: Path, out: Path) -> Description:  # TEMPORARY
-    return prepare_store(Cifar10(), source, out)
-
-
-def _write(source: Source, path: Path, out: Path, preparation: Preparation | None) -> Description:
+def _write(source: Source, path: Path, out: Path, preparation: Preparation) -> Description:
     kind = type(source)
     is_ours = kind in SOURCES.built_in.values()
-    with nullcontext() if is_ours else failures_explained(kind.__name__):
+    reference = f"{inspect.getfile(kind.read)}:{kind.__name__}"
+    with nullcontext() if is_ours else failures_explained(reference):
         data = source.read(path)
     if not isinstance(data, ImageSet):
         raise InputError(f"{kind.__name__}.read should return a pipeline.ImageSet.")
-    if "train" in data.splits:
+    if "train" in data.splits and preparation.test_share < 1:
         require_ffcv()
     contents = make_contents(data, preparation)
     for remark in contents.division.remarks:

@@ -1,16 +1,14 @@
-import functools
-import http.server
+import hashlib
 import os
 import pickle
 import shutil
-import threading
 
 import numpy as np
 import pytest
 
 from pipeline.data.opening import open_dataset
-from pipeline.data.prepare import prepare_cifar10
-from pipeline.data.sources.cifar import read_cifar10
+from pipeline.data.prepare import prepare_store
+from pipeline.data.sources.cifar import Cifar10
 from pipeline.errors import InputError
 from tests.support import BATCH_NAMES, read_records
 
@@ -27,7 +25,7 @@ def write_pickles(source, folder, protocol=2, key=str.encode):
 
 
 def test_pixels_and_splits_are_those_of_the_files(source):
-    splits = read_cifar10(source).splits
+    splits = open_dataset(source).splits
     last = read_records(source, "data_batch_5")[-1]
     assert [len(part.labels) for part in splits.values()] == [980, 20, 200]
     assert splits["validation"].labels[-1] == last[0]
@@ -42,7 +40,7 @@ def test_both_layouts_as_folders_or_archives_are_the_same_data(source, tmp_path,
         shutil.make_archive(tmp_path / "a", kind, pickles.parent) for kind in ("gztar", "zip")
     ]
     for path in (pickles, pickles.parent, *map(type(source), archives)):
-        assert read_cifar10(path).description == read_cifar10(source).description
+        assert open_dataset(path).description == open_dataset(source).description
 
 
 def test_a_pickle_cannot_run_code(source, tmp_path):
@@ -53,7 +51,7 @@ def test_a_pickle_cannot_run_code(source, tmp_path):
     folder = write_pickles(source, tmp_path / "data")
     (folder / "test_batch").write_bytes(pickle.dumps(Payload()))
     with pytest.raises(InputError, match=r"test_batch .* asks to run"):
-        read_cifar10(folder)
+        open_dataset(folder)
     assert not (tmp_path / "ran").exists()
 
 
@@ -62,45 +60,43 @@ def test_missing_and_damaged_files_are_named(source, tmp_path):
     archive = type(source)(shutil.make_archive(tmp_path / "a", "gztar", source))
     os.truncate(archive, archive.stat().st_size // 2)
     with pytest.raises(InputError, match="cut short"):
-        read_cifar10(archive)
+        open_dataset(archive)
     archive.write_text("<!DOCTYPE html><title>404</title>")
     with pytest.raises(InputError, match="web page"):
-        read_cifar10(archive)
+        open_dataset(archive)
     os.truncate(copy / "data_batch_2.bin", 5000)
     with pytest.raises(InputError, match=r"data_batch_2\.bin .* cut short"):
-        read_cifar10(copy)
+        open_dataset(copy)
     (copy / "data_batch_3.bin").unlink()
     with pytest.raises(InputError, match=r"lacks data_batch_3\.bin"):
-        read_cifar10(copy)
+        open_dataset(copy)
 
 
-@pytest.fixture
-def server(tmp_path):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
-        threading.Thread(target=running.serve_forever).start()
-        yield f"http://127.0.0.1:{running.server_port}"
-        running.shutdown()
+def test_a_download_takes_the_first_mirror_that_has_the_official_file(
+    source, serve, tmp_path, monkeypatch
+):
+    name = "cifar-10-python.tar.gz"
+    archive = shutil.make_archive(tmp_path / "good/cifar-10-python", "gztar", source)
+    (tmp_path / "bad").mkdir()
+    (tmp_path / "bad" / name).write_text("<html>Too many requests</html>")
+    mirrors = [serve(tmp_path) + folder for folder in ("gone/", "bad/", "good/")]
+    assert "zenodo.org" in Cifar10.mirrors[0]
+    monkeypatch.setattr(Cifar10, "mirrors", mirrors)
+    with pytest.raises(InputError, match=r"Cannot download .*404.*the official file.*--source"):
+        prepare_store(Cifar10(), None, tmp_path / "store")
+    checksum = hashlib.md5(type(source)(archive).read_bytes()).hexdigest()
+    monkeypatch.setattr(Cifar10, "downloads", {name: checksum})
+    assert prepare_store(Cifar10(), None, tmp_path / "store") == open_dataset(source).description
 
 
-def test_a_download_that_is_missing_or_not_official_is_refused(source, server, tmp_path):
-    with pytest.raises(InputError, match=r"Cannot download .*--source"):
-        prepare_cifar10(None, tmp_path / "store", f"{server}/a.tar")
-    shutil.make_archive(tmp_path / "a", "tar", source)
-    with pytest.raises(InputError, match="did not give the official"):
-        prepare_cifar10(None, tmp_path / "store", f"{server}/a.tar")
-
-
-def test_the_real_set_downloads_once_and_one_changed_bit_is_noticed(outside_data, server, tmp_path):
-    shutil.unpack_archive(outside_data / "cifar-10-binary.tar.xz", tmp_path / "real")
-    shutil.make_archive(tmp_path / "a", "tar", tmp_path / "real")
-    description = prepare_cifar10(None, tmp_path / "store", f"{server}/a.tar")
-    assert description.name == "cifar10"
+def test_the_real_set_is_recognised_and_one_changed_bit_is_noticed(outside_data, tmp_path):
+    shutil.unpack_archive(outside_data / "cifar-10-binary.tar.xz", tmp_path)
+    description = open_dataset(tmp_path).description
+    assert (description.name, description.official) == ("cifar10", True)
     assert description.sizes == {"train": 49_000, "validation": 1000, "test": 10_000}
-    _, labels = open_dataset(tmp_path / "store").held_out("test", range(10_000))
-    assert labels.bincount().tolist() == [1000] * 10
-    assert prepare_cifar10(None, tmp_path / "store", f"{server}/gone.tar") == description
+    # Release 0.1.0's runs resume only on data with this fingerprint.
+    assert description.fingerprint.startswith("b9c22fcb4b4ab0f8")
 
-    np.memmap(tmp_path / "real/cifar-10-batches-bin/data_batch_4.bin")[12345] ^= 1
+    np.memmap(tmp_path / "cifar-10-batches-bin/data_batch_4.bin")[12345] ^= 1
     with pytest.raises(InputError, match=r"data_batch_4\.bin .* official checksum"):
-        read_cifar10(tmp_path / "real")
+        open_dataset(tmp_path)

@@ -6,9 +6,8 @@ from pipeline.data.opening import open_dataset
 from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.world import World
 from pipeline.training.loader import TrainingLoader
+from pipeline.training.plan import plan_training
 from tests.support import TINY, words
-
-PLAIN = ["data.crop_padding=0", "data.flip=false", "data.extra_share=0.25"]
 
 
 def flat_images(count):
@@ -20,31 +19,22 @@ def flat_images(count):
     return {"image": images, "label": labels}
 
 
-def first_step(source, extra, world):
-    recipe = load_recipe("cifar10-small", [*TINY, *PLAIN, f"data.extra={extra}"])
-    ((_, slots),) = TrainingLoader(open_dataset(source), recipe, world).steps(range(1))
-    return slots
-
-
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
-def test_every_slot_has_its_share_whichever_rank_has_it_and_nothing_is_copied(
+def test_every_micro_batch_has_its_proportion_on_any_rank_and_nothing_is_copied(
     source, tmp_path, save
 ):
     save(tmp_path / "extra.npz", **flat_images(40_000))
-    process = psutil.Process()
-    recipe = load_recipe("cifar10-small", [*TINY, f"data.extra={tmp_path / 'extra.npz'}"])
+    extra = [f"data.extra={tmp_path / 'extra.npz'}", "data.extra_share=0.25"]
+    recipe, process = load_recipe("cifar10-small", [*TINY, *extra]), psutil.Process()
     dataset, before = open_dataset(source), process.memory_info().rss
-    feed = TrainingLoader(dataset, recipe, World())
+    plan = plan_training(recipe, dataset)
     assert process.memory_info().rss - before < 40_000 * 3072 / 4
-    assert feed.extra.fingerprint
 
-    slots = first_step(source, tmp_path / "extra.npz", World())
-    for batch in slots.values():
-        is_flat = batch.images.flatten(1).std(1) < 1e-6
-        assert is_flat.sum() == 4
-        greys = (batch.images[is_flat, 0, 0, 0] * 255).round()
-        assert greys.equal(batch.labels[is_flat] * 10.0 + 5)
-    assert first_step(source, tmp_path / "extra.npz", World(1, 2))[1].images.equal(slots[1].images)
+    pixels, labels = TrainingLoader(plan, World()).first_batch()
+    is_flat = (pixels == pixels[:, :1, :1, :1]).flatten(1).all(1)
+    assert is_flat.view(2, 16).sum(1).tolist() == [4, 4]
+    assert pixels[is_flat, 0, 0, 0].long().equal(labels[is_flat] * 10 + 5)
+    assert TrainingLoader(plan, World(1, 2)).first_batch()[0].equal(pixels[16:])
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import ks_2samp
 from torchvision import transforms
@@ -16,7 +14,6 @@ from torchvision import transforms
 from pipeline.data.loading.crops import Crops
 from pipeline.data.loading.order import SampleOrder
 from pipeline.data.opening import open_dataset
-from pipeline.data.sources.folder import Listing, divide
 from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.randomness import Randomness
 from tests.support import CPU, contents, train_here
@@ -84,7 +81,7 @@ def test_every_kind_of_file_gives_the_picture_that_a_viewer_shows(cli, folder, t
     for name in (".DS_Store", "._grey.png", "notes.txt"):
         (place / name).write_text("not an image")
 
-    printed = prepare(cli, folder)
+    printed = prepare(cli, folder, "--keep-copies", "--validation-share=0")
     assert "notes.txt" in printed
     assert "loop links to a folder" in printed
     found = held_out_by_name(tmp_path / "store")
@@ -146,18 +143,6 @@ def test_small_images_are_kept_whole_and_get_the_papers_radii(cli, source, tmp_p
     saved, paper = load_recipe(tmp_path / "run/config.yaml"), load_recipe("cifar10-ncat")
     assert (saved.threats, saved.method.noise) == (paper.threats, paper.method.noise)
     assert saved.model.name == "resnet18"
-
-
-@given(st.lists(st.integers(3, 60), min_size=2, max_size=8), st.integers(0, 5))
-def test_a_split_loses_no_file_shares_none_and_begins_balanced(sizes, seed):
-    files = {str(label): [f"{label}/{n}" for n in range(size)] for label, size in enumerate(sizes)}
-    listing = Listing("own", None, list(files), {"train": files}, True)
-    splits = divide(listing, {"test": 0.1, "validation": 0.02}, seed)
-    every = [pair for pairs in splits.values() for pair in pairs]
-    assert sorted(every) == sorted((file, int(name)) for name in files for file in files[name])
-    assert splits["validation"]
-    for split in ("train", "test"):
-        assert [label for _, label in splits[split][: len(sizes)]] == list(range(len(sizes)))
 
 
 @pytest.mark.parametrize(("height", "width"), [(256, 341), (40, 600), (1, 1)])

@@ -8,6 +8,7 @@ import tarfile
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy.io import savemat
 from torchvision import datasets, transforms
 
@@ -108,6 +109,32 @@ def test_a_class_list_is_read_as_people_save_it(tmp_path, encoding):
     text = 'wnid,name\r\n# fish\r\n"N01443537",goldfish\r\n\r\n n01440764 tench, Tinca tinca \r\n'
     (tmp_path / "list.csv").write_bytes(text.encode(encoding))
     assert read_class_list(tmp_path / "list.csv") == ["n01440764", "n01443537"]
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        {"0": ["n01443537", "goldfish"], "1": ["n01440764", "tench #1"]},
+        [{"id": "n01443537", "index": 101}, {"id": "n01440764", "index": 100}],
+        {"classes": {"n01440764": {"wnid": "n01440764"}, "n01443537": {}}, "year": 2012},
+    ],
+)
+def test_a_class_list_may_be_indented_json(tmp_path, listing):
+    (tmp_path / "list.json").write_text(json.dumps(listing, indent=2))
+    assert read_class_list(tmp_path / "list.json") == ["n01440764", "n01443537"]
+
+
+def test_kaggles_imagenet100_is_read_with_its_own_list(prepare, tmp_path):
+    classes = all_classes()[:2]
+    folders = [f"train.X1/{classes[0]}", f"train.X2/{classes[1]}"]
+    for shade, folder in enumerate(folders + [f"val.X/{name}" for name in classes]):
+        (tmp_path / "kaggle" / folder).mkdir(parents=True)
+        Image.new("L", (224, 224), shade).save(tmp_path / "kaggle" / folder / "0.JPEG")
+    (tmp_path / "Labels.json").write_text(json.dumps(dict.fromkeys(classes, "fish"), indent=4))
+    printed = prepare(
+        tmp_path / "kaggle", tmp_path / "store", "--classes", tmp_path / "Labels.json"
+    )
+    assert "2 train, 0 validation, 2 test images of 2 classes, at 224×224." in printed
 
 
 @pytest.mark.parametrize(

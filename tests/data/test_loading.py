@@ -1,6 +1,8 @@
 import os
 import shutil
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -13,7 +15,9 @@ from torchvision.transforms.v2 import functional as vision
 from pipeline.data.loading.augment import augment
 from pipeline.data.loading.order import SampleOrder
 from pipeline.data.opening import open_dataset
-from pipeline.data.prepare import prepare_cifar10
+from pipeline.data.prepare import prepare_store
+from pipeline.data.sources.cifar import Cifar10
+from pipeline.data.store import checksums
 from pipeline.errors import InputError
 from pipeline.runtime.randomness import Randomness
 from tests.support import contents
@@ -75,12 +79,53 @@ def test_a_damaged_store_is_refused_and_prepare_mends_it(source, store, tmp_path
     with pytest.raises(InputError, match=f"{name} is .*prepare"):
         open_dataset(copy).held_out("test", range(1))
         open_dataset(copy).training_batches(np.zeros((1, 2), int), None, CPU)
-    prepare_cifar10(source, copy)
+    prepare_store(Cifar10(), source, copy)
     assert (copy / name).read_bytes() == (store / name).read_bytes()
 
 
 def test_prepare_leaves_a_folder_of_other_files_alone(source, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="holds other files"):
-        prepare_cifar10(source, tmp_path)
+        prepare_store(Cifar10(), source, tmp_path)
     assert contents(tmp_path) == {tmp_path / "notes.txt": b"mine"}
+
+
+def test_a_large_file_is_hashed_once_until_it_is_touched(store, tmp_path, monkeypatch):
+    copy, hashed = shutil.copytree(store, tmp_path / "copy"), []
+    digest = checksums.file_digest
+    monkeypatch.setattr(checksums, "file_digest", lambda path: hashed.append(path) or digest(path))
+    monkeypatch.setattr(checksums, "SETTLED_SECONDS", -1)
+    with ThreadPoolExecutor(4) as ranks:
+        list(ranks.map(lambda _: open_dataset(copy).verified(), range(4)))
+    beton = copy / "train.beton"
+    assert hashed.count(beton) == 1
+    monkeypatch.setattr(checksums, "TRUSTED_SECONDS", -1)
+    open_dataset(copy).verified()
+    assert hashed.count(beton) == 2
+
+    monkeypatch.undo()
+    before = beton.stat()
+    with beton.open("r+b") as file:
+        file.seek(2**23)
+        file.write(b"damage")
+    os.utime(beton, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(InputError, match=r"train\.beton is damaged"):
+        open_dataset(copy).verified()
+
+
+def test_the_ranks_of_a_node_divide_the_cores_of_its_job(monkeypatch):
+    from pipeline.data.loading.jpeg import decoding_threads
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(24)))
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert decoding_threads() == 6
+
+
+def test_an_ffcv_that_lacks_its_libraries_gets_one_message(store, tmp_path, monkeypatch):
+    (tmp_path / "ffcv.py").write_text("raise ImportError('libopencv_core.so.406: no such file')")
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in [name for name in sys.modules if name.startswith("ffcv") or "beton" in name]:
+        monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(InputError, match=r"does not load on this machine: libopencv_core"):
+        open_dataset(store).training_batches(np.zeros((1, 2), int), None, CPU)

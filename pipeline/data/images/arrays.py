@@ -56,12 +56,9 @@ def open_arrays(
     height, width, channels = shapes.pop()
     if preparation.size not in (None, height) or (preparation.size and height != width):
         raise InputError(f"Arrays keep their size, which is {width}×{height}. Leave out --size.")
+    pixel_range = preparation.pixel_range or _evident_range(list(arrays.values()), name)
     opened = {
-        split: ArrayImages(
-            Labelled(images, splits[split].labels),
-            split,
-            preparation.pixel_range or _evident_range(images, f"the {split} split of {name}"),
-        )
+        split: ArrayImages(Labelled(images, splits[split].labels), split, pixel_range)
         for split, images in arrays.items()
     }
     return opened, StoredForm((preparation.channels or channels, height, width), False)
@@ -85,11 +82,12 @@ def _channels_last(images: np.ndarray, split: Split) -> np.ndarray:
     return images
 
 
-def _evident_range(images: np.ndarray, name: str) -> Range | None:
+def _evident_range(arrays: list[np.ndarray], name: str) -> Range | None:
     """Arrays often hold 8-bit pixels in a wider type. Others must use the range of their type."""
-    if images.dtype == np.uint8:
+    if not (wide := [images for images in arrays if images.dtype != np.uint8]):
         return None
-    if 128 <= images.max() <= 255 and (images[:100] % 1 == 0).all():
+    is_whole = all((images[:100] % 1 == 0).all() for images in wide)
+    if is_whole and 128 <= max(images.max() for images in wide) <= 255:
         return 0, 255
-    check_range_is_used(np.array([peak_of(image) for image in images]), name)
+    check_range_is_used(np.array([peak_of(image) for images in wide for image in images]), name)
     return None

@@ -14,7 +14,7 @@ _WAY_OUT = (
 
 def to_eight_bits(values: np.ndarray, given: Range | None, name: str) -> np.ndarray:
     """Unless a range is given, white is 1 among floats and 65,535 among whole numbers."""
-    black, white = given or (0, _usual_white(values))
+    black, white = given or (0, usual_white(values))
     low, high, slack = float(values.min()), float(values.max()), (white - black) / 1024
     if not black - slack <= low <= high <= white + slack:
         raise InputError(
@@ -27,7 +27,7 @@ def to_eight_bits(values: np.ndarray, given: Range | None, name: str) -> np.ndar
 
 def peak_of(values: np.ndarray) -> float:
     """An image's brightest value, as a proportion of the usual white."""
-    return float(values.max()) / _usual_white(values)
+    return float(values.max()) / usual_white(values)
 
 
 def check_range_is_used(peaks: np.ndarray, name: str) -> None:
@@ -42,5 +42,5 @@ def check_range_is_used(peaks: np.ndarray, name: str) -> None:
         )
 
 
-def _usual_white(values: np.ndarray) -> int:
+def usual_white(values: np.ndarray) -> int:
     return 1 if values.dtype.kind in "fb" else 65535

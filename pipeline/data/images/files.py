@@ -15,7 +15,7 @@ import numpy as np
 
 from pipeline.data.images.base import StoredForm, in_blocks
 from pipeline.data.images.decoding import Decoded, Unreadable, decode, has_colour, with_channels
-from pipeline.data.images.depth import check_range_is_used, peak_of
+from pipeline.data.images.depth import check_range_is_used, peak_of, usual_white
 from pipeline.data.images.digests import image_digest
 from pipeline.data.images.photographs import Jpeg, as_jpeg, centre_crop, margined
 from pipeline.data.names import some
@@ -73,12 +73,14 @@ class FileImages:
             return
         shorter_side = self._preparation.stored_size or margined(side)
         draft = 2 * shorter_side if form.photographs and for_training else None
+        # The field crops even those of ImageNet's photographs that happen to have a crop's size.
+        keeps_crops = self._as_seen or len({shape[:2] for shape in self.shapes}) == 1
 
         def stored(row: int) -> np.ndarray | Jpeg:
             pixels = with_channels(self._decode(row, draft).pixels, channels)
             if draft:
                 return as_jpeg(pixels, shorter_side)
-            if form.photographs and not (self._as_seen and pixels.shape[:2] == (side, side)):
+            if form.photographs and not (keeps_crops and pixels.shape[:2] == (side, side)):
                 pixels = centre_crop(pixels, side)
             return np.ascontiguousarray(pixels[None])
 
@@ -98,10 +100,11 @@ class FileImages:
         pixels, deep = self._decode(row)
         if not self.has_colour and has_colour(pixels):
             self.has_colour = True
-        # An image must keep its digest whichever range it is scaled by.
-        is_scaled = deep is not None and self._preparation.pixel_range
-        digest = image_digest(deep.astype(np.float32) if deep is not None and is_scaled else pixels)
-        peak = None if deep is None or is_scaled else peak_of(deep)
+        pixel_range = self._preparation.pixel_range
+        # An image must keep its digest whichever of several ranges the user tries.
+        is_rescaled = deep is not None and pixel_range not in (None, (0, usual_white(deep)))
+        digest = image_digest(np.asarray(deep, np.float32) if is_rescaled else pixels)
+        peak = None if deep is None or pixel_range else peak_of(deep)
         return digest, pixels.shape, peak, pixels if max(pixels.shape) <= LARGEST_SIDE else None
 
     def _note(

@@ -48,7 +48,7 @@ class ExtraImages:
             ) from None
 
     def draw(self, count: int, randomness: Randomness, device: torch.device) -> Pixels:
-        """With replacement, so there is no order to hold or to save."""
+        """Images are drawn with replacement, so there is no order to hold or to save."""
         rows = randomness.integers(len(self._labels), [count], torch.device("cpu")).numpy()
         images, labels = np.asarray(self._images[rows]), self._labels[rows].astype(np.int64)
         pixels = to_device(torch.from_numpy(images), device)

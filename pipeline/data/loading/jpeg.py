@@ -1,7 +1,7 @@
 """Training batches from the JPEGs in a `.beton` file, through FFCV's decoder.
 
-FFCV's own pipeline draws its crops from Numba's generator, by whichever thread gets an image. So
-its decoder and resizer are called from here, with boxes of ours.
+FFCV's own pipeline draws each crop from Numba's generator, in whichever thread gets the image, so
+a run could not be repeated. We therefore call its decoder and its resizer with crops of our own.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Which images each slot of each step holds."""
+"""Which images each step trains on."""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -14,12 +14,12 @@ from pipeline.runtime.randomness import Randomness
 
 @dataclass(frozen=True)
 class SampleOrder:
-    """A new shuffle each epoch, cut into whole batches; the few images left over sit it out."""
+    """Each epoch is a new shuffle, cut into whole batches. The few images left over are skipped."""
 
     seed: int
     images: int
     batch_size: int
-    least_area: float = 1  # of a crop of a photograph
+    least_area: float = 1  # the smallest crop of a photograph, as a proportion of its area
 
     @property
     def steps_per_epoch(self) -> int:

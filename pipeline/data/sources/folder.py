@@ -35,6 +35,7 @@ class Folder(Source):
 
     class Settings(Source.Settings):
         nested: bool = False  # The top folders are the classes, whatever folders they hold.
+        alphabetical: bool = False  # Labels follow the names as text, as torchvision's do.
 
     def check_paths(self, path: Path, out: Path) -> None:
         if out.resolve().is_relative_to(path.resolve()):
@@ -46,7 +47,8 @@ class Folder(Source):
         root = path.resolve()
         places = _places(root)
         splits = {split: images_by_class(root, folders) for split, folders in places.items()}
-        classes, first = in_natural_order(splits["train"]), places["train"][0]
+        in_order = sorted if self.settings.alphabetical else in_natural_order
+        classes, first = in_order(splits["train"]), places["train"][0]
         if len(classes) < 2:
             raise InputError(
                 f"{first} has {len(classes)} class folder(s). Put each class's images in a folder "
@@ -61,7 +63,10 @@ class Folder(Source):
                 )
             require_classes(files, classes, places[split][0])
         if classes != sorted(classes):
-            log.info(f"Labels follow the numbers in the classes' names: {some(classes, 12)}.")
+            log.info(
+                f"Labels follow the numbers in the classes' names: {some(classes, 12)}. For a "
+                "model that was trained with torchvision's ImageFolder, add --alphabetical."
+            )
         listed = {split: in_turns(root, files, classes) for split, files in splits.items()}
         return ImageSet(f"folder-{readable(root.name)}", classes, listed, ordered=False)
 

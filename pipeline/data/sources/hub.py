@@ -68,7 +68,7 @@ class Hub(Source):
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
-        patterns = "*.parquet", "*/*.parquet", "*/*/*.parquet"
+        patterns = "*.parquet", "*/t*-of-*.parquet", "*/train/*.parquet"
         return path.suffix == ".parquet" or any(any(path.glob(each)) for each in patterns)
 
     def _columns(self, file: Path) -> tuple[str, str, list[str] | None]:
