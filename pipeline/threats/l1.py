@@ -29,9 +29,10 @@ class L1(Threat):
         """Shorten every pixel's move by the least amount that brings the total within budget."""
         direction, radius = points - images, self.budget * scale
         limit, wanted = room(images, direction), direction.flatten(1).abs()
+        zero = limit.new_zeros(())
 
         def moves(cut: Tensor) -> Tensor:
-            return (wanted - cut).clamp_(min=0).minimum(limit)
+            return (wanted - cut).clamp_(zero, limit)
 
         high = wanted.amax(1, keepdim=True)
         low = high.new_zeros(high.shape)
