@@ -125,6 +125,7 @@ def _labelled_apart(entries: list[Entry]) -> list[Entry]:
         lambda entry: entry.results.model.weights or "",
         lambda entry: entry.results.suite,
         lambda entry: f"step {entry.results.model.step}" if entry.results.model.step else "",
+        lambda entry: f"{entry.results.images:,} images",
         lambda entry: entry.folder.path.name,
         lambda entry: str(entry.folder.path.parent),
     ):

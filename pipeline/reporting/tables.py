@@ -76,11 +76,16 @@ class Table:
     @cached_property
     def columns(self) -> dict[str, str]:
         """The heading of each figure: the paper's columns first, and then any other threats."""
-        headings = paper.COLUMNS | {
-            name: threat.label
+        threats = {
+            name: threat
             for row in self.rows
             for entry in row.entries
             for name, threat in entry.results.threats.items()
+        }
+        largest = {threat.smaller_than for threat in threats.values()}  # of several radii
+        headings = paper.COLUMNS | {
+            name: describe_threat(threat) if name in largest else threat.label
+            for name, threat in threats.items()
         }
         present = {name for row in self.rows for name in row.figures}
         return {name: heading for name, heading in headings.items() if name in present}

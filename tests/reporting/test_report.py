@@ -279,5 +279,5 @@ def test_several_radii_each_get_a_column_and_share_a_plot(cli, trained, tmp_path
     threats = "--threat=linf=2/255,8/255", "--threat=l0=2"
     cli("evaluate", trained, *QUICK, "--images=4", *threats, "--out", tmp_path / "radii")
     printed = cli("report", tmp_path / "radii", "--out", tmp_path / "out")
-    assert printed.count("2/255") == 2 and "ℓ0" in printed
+    assert printed.count("2/255") == printed.count("8/255") == 2 and "ℓ0" in printed
     assert [path.name for path in tmp_path.rglob("radius-*.pdf")] == ["radius-linf.pdf"]
