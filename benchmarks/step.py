@@ -65,13 +65,16 @@ def _warmed_up(is_published: bool, *recipe: str) -> tuple[Callable[[int], object
 
 def images_per_second(steps: int, *contender: bool | str) -> float:
     take_step, batch_size = _warmed_up(*contender)
-    synchronize = torch.get_device_module(World.from_environment().device).synchronize
-    synchronize()
-    started = time.perf_counter()
+    device = World.from_environment().device
+    # On one thread, CPU time is what an idle machine would show, whatever else is running.
+    is_one_thread = device.type == "cpu" and torch.get_num_threads() == 1
+    clock = time.process_time if is_one_thread else time.perf_counter
+    torch.get_device_module(device).synchronize()
+    started = clock()
     for number in range(steps):
         take_step(number)
-    synchronize()
-    return steps * batch_size / (time.perf_counter() - started)
+    torch.get_device_module(device).synchronize()
+    return steps * batch_size / (clock() - started)
 
 
 def race(contenders: Mapping[str, Contender], rounds: int, steps: int) -> dict[str, float]:
