@@ -16,7 +16,7 @@ from pipeline.evaluation.naming import default_folder
 from pipeline.evaluation.request import Request
 from pipeline.threats import Threat
 from pipeline.threats.linf import Linf
-from tests.support import linear_problem
+from tests.support import linear_problem, train_here
 
 EXAMPLE = Path(__file__).parents[2] / "examples/own_attack.py"
 
@@ -99,6 +99,26 @@ def test_a_threat_can_be_an_entry_point(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     result = pipeline.evaluate(*linear_problem(3), {"linf": 0.01, "my-frame": 0.1}, "fast")
     assert result.threats["frame"].accuracy < result.union
+
+
+def test_a_run_trains_against_a_users_threat_which_only_that_user_loads_unasked(
+    cli, source, tmp_path, monkeypatch
+):
+    mine = tmp_path / "mine.py"
+    mine.write_text(EXAMPLE.read_text().replace("in_union = False", "in_union = True"))
+    settings = [
+        f"threats={{'{mine}:Frame': 0.1, l1: null, l2: null}}",
+        f"method.threats={mine}:Frame",
+    ]
+    run = train_here(
+        source, tmp_path / "run", *settings, "train.steps=2", "data.validation_images=4"
+    )
+    words = ["evaluate", run, "--suite=fast", "--images=4", "--curve-images=0", "--out"]
+    cli(*words, tmp_path / "a")
+    assert json.loads((tmp_path / "a/results.json").read_text())["radii"]["frame"] == 0.1
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another user"))
+    assert f"with --threat {mine}:Frame=0.1" in cli(*words, tmp_path / "b", status=2)
+    cli(*words, tmp_path / "b", "--threat=linf=0.03")
 
 
 def test_a_threat_outside_the_union_adds_to_the_runs_own(cli, trained, tmp_path):
