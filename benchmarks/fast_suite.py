@@ -18,7 +18,7 @@ from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.randomness import Randomness
 from pipeline.runtime.world import World
 from pipeline.training.loader import TrainingLoader
-from pipeline.training.start import first_model
+from pipeline.training.plan import plan_training
 from pipeline.training.step import TrainingStep
 
 
@@ -31,18 +31,15 @@ def main(tiny: bool = False) -> None:
     dataset = MemoryDataset("digits", digits.description.classes, splits)
     settings = ["model.name=small", "train.steps=20"] if tiny else ["train.steps=400"]
     recipe = load_recipe("cifar10-ncat", [*settings, "data.flip=false"])
-    feed, model = (
-        TrainingLoader(dataset, recipe, world),
-        first_model(recipe, dataset.description, False),
-    )
-    learner = TrainingStep(model, recipe, feed.total_steps, world, choose_precision("auto", world))
-    for step, slots in feed.steps(range(feed.total_steps)):
-        learner.step(step, slots)
+    plan = plan_training(recipe, dataset, world.size)
+    step = TrainingStep(plan.first_model(False), plan, world, choose_precision("auto", world))
+    for number, batch in TrainingLoader(plan, world).batches(range(plan.total_steps)):
+        step(number, batch)
 
     pixels, labels = dataset.held_out("test", range(300))
     rows = torch.arange(20 if tiny else 10_000) % len(labels)
     images, started = augment(pixels[rows], 4, False, Randomness(0)), time.perf_counter()
-    found = evaluate(learner.ema.model, images, labels[rows], suite="fast")
+    found = evaluate(step.ema.model, images, labels[rows], suite="fast")
     taken, passes = time.perf_counter() - started, found.passes.forward + found.passes.backward
     print(f"{len(rows):,} images in {taken:.1f} s; {found.union:.1%} survive all three threats.")
     print(f"{passes / len(rows):.0f} passes an image, at {passes / taken:,.0f} a second.")

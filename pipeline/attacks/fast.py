@@ -1,29 +1,53 @@
-"""The `fast` suite: a cheap attack on every image, and a strong one for as long as it pays."""
+"""The `fast` suite: a cheap attack on every image, and stronger ones for as long as they pay.
 
-import itertools
-import math
+docs/fast.md explains the design, and says on which models the constants were chosen.
+"""
+
 from functools import partial
 
 import torch
 from torch import Tensor
 
+from pipeline.attacks.batches import in_batches
+from pipeline.attacks.budget import Budget
 from pipeline.attacks.gradient import Model
 from pipeline.attacks.search import Search
-from pipeline.attacks.step_rules import Annealed, FrankWolfe
+from pipeline.attacks.slopes import Slopes
+from pipeline.attacks.step_rules import Annealed, FrankWolfe, RandomSearch, StepRule, Style
 from pipeline.runtime.randomness import Randomness
 from pipeline.threats import Threat
 
-SMALLEST_ROUND = 8
-MOST_TRIES = 16
-# A restart's first scale, first stride and shrinking steps. Rounds take them in turn, since each
-# finds images that the others miss.
-SPARSE_STYLES = ((3.5, 2, 14), (8, 8, 14), (3.5, 2, 14), (3.5, 6, 14))
-DENSE_STYLES = ((6, 20, 28), (1.5, 6, 28), (1, 1, 1))
-# Where the first phase seldom converged, the loss is too sharp for long strides.
-SHARP_STYLES = ((1, 1, 1), (1, 0.3, 1), (1.5, 1, 14))
-SHARP_PROPORTION = 0.15
+OPENING = FrankWolfe(5)
+POLISH = Annealed(12, (Style(0.7, momentum=0.5, resumes=True),), refines=True)
+
+# The restarts of a pair take the styles in turn, since each finds images that the others miss.
+DENSE = (
+    Style(3, noise=0.7, momentum=0.6),
+    Style(5, scale=1.5),
+    Style(20, scale=4),
+    Style(1, noise=0.3, momentum=0.5, resumes=True),
+)
+SPARSE = (
+    Style(4, scale=3, noise=0.05),
+    Style(12, scale=3, noise=0.05, momentum=0.6),
+    Style(8, scale=8),
+    Style(3, scale=1.5, noise=0.03, momentum=0.5, resumes=True),
+    Style(3, scale=3, noise=0.1),
+    Style(5, noise=0.05, momentum=0.5, resumes=True),
+)
+DENSE_SMOOTHED = (
+    Style(3, noise=1.4, momentum=0.8, confined=True),
+    Style(3, noise=1, momentum=0.8, confined=True, targeted=False),
+    Style(6, noise=2, momentum=0.8, confined=True),
+    Style(1, noise=0.5, momentum=0.8, confined=True, resumes=True),
+)
+SPARSE_SMOOTHED = (
+    Style(4, scale=2, noise=0.3, momentum=0.8, targeted=False),
+    Style(4, noise=0.5, momentum=0.9),
+)
 
 
+@torch.no_grad()
 def fast_attack(
     model: Model,
     images: Tensor,
@@ -32,48 +56,65 @@ def fast_attack(
     seed: int,
     batch_size: int,
     *,
-    first_steps: int = 20,
     effort: float = 1,
 ) -> Tensor:
-    """Frank–Wolfe on every pair of an image and a target, then annealed restarts on near misses.
+    """For each image, the allowed point with the highest margin that was found.
 
-    The second phase's budget grows with the images that the first left in doubt, and with those
-    that the second has broken so far. A smooth model thus costs little, and a rugged one gets more.
+    Frank–Wolfe breaks the easy images. Then several step rules compete for the near misses, a round
+    at a time, and each goes on for as long as its finds pay for it. `effort` scales their budgets.
     """
-    search = Search(model, images, labels, batch_size)
-    # Frank–Wolfe's later steps blend allowed images, which leaves a set that is not convex.
-    search.run(search.all_pairs(), FrankWolfe(threat, first_steps if threat.convex else 1))
+    search, randomness = Search(model, images, labels, threat, batch_size), Randomness(seed)
+    is_first = torch.arange(search.targets.shape[1], device=images.device) == 0
+    _sweep(search, OPENING, is_first & (search.shortfall() < 0.5), randomness.fork("first"))
+    _sweep(search, OPENING, ~is_first & (search.shortfall() < 0.15), randomness.fork("others"))
+    _sweep(search, POLISH, search.nearest() & (search.shortfall() < 0.1), randomness.fork("polish"))
+    if search.broken.all():
+        return search.points
 
-    # Under ℓ1 a few saturated pixels can do what no gradient near the clean image shows, so every
-    # survivor is in doubt.
-    sparse, survived = threat.sparse, ~search.broken
-    survivors, undecided = int(survived.sum()), int((search.undecided.any(1) & survived).sum())
-    doubt = 3 * undecided + sparse * survivors
-    dense_styles = SHARP_STYLES if undecided > SHARP_PROPORTION * survivors else DENSE_STYLES
-    tries, spent = torch.zeros_like(search.shortfall()), 0
-    for style in itertools.cycle(SPARSE_STYLES if sparse else dense_styles):
-        # By the square root, as the first few finds say the most about what else is there.
-        finds = int((search.broken & survived).sum())
-        earned = 2 * SMALLEST_ROUND + doubt + 6 * math.sqrt(finds * len(images))
-        left = math.ceil(effort * earned) - spent
-        is_open = ~search.broken[:, None] & (tries < MOST_TRIES)
-        if left <= 0 or not is_open.any():
+    error = _gradient_error(model, images[~search.broken][:8], threat, batch_size)
+    # Where the model is flat, a zero gradient predicts it perfectly, and is no guide at all.
+    budgets, survivors = _budgets(threat, max(error, search.flatness())), search.survivors()
+    while True:
+        widths = [budget.width(search, survivors, effort) for budget in budgets]
+        if not any(widths):
             break
-        order = _remoteness(search.shortfall(), tries)[is_open].argsort(stable=True)
-        # A part of the budget at a time, so that each round's results steer the next.
-        pairs = is_open.nonzero()[order[: max(SMALLEST_ROUND, left // 4)]]
-        search.run(pairs, Annealed(threat, Randomness(seed).fork(spent), *style))
-        tries[pairs[:, 0], pairs[:, 1]] += 1
-        spent += len(pairs)
-    return search.adversarials
+        number = max(range(len(budgets)), key=lambda at: (widths[at] > 0, budgets[at].promise()))
+        budget = budgets[number]
+        budget.spend(search, widths[number], randomness.fork(number, budget.spent))
+    _sweep(search, POLISH, search.nearest() & (search.shortfall() < 0.03), randomness.fork("last"))
+    return search.points
 
 
-def _remoteness(shortfall: Tensor, tries: Tensor) -> Tensor:
-    """Lowest for a near miss, on its image's best target, that has had few tries."""
-    behind_best = shortfall - shortfall.amin(1, keepdim=True)
-    return (shortfall + 0.2) / (1.05 - shortfall) * (1 + tries) * (1 + 4 * behind_best)
+# For validation and curves.
+quick_attack = partial(fast_attack, effort=0.3)
 
 
-# A shorter form for validation and curves. It keeps the second phase, which alone finds the
-# holes that single-step training leaves under ℓ1.
-quick_attack = partial(fast_attack, first_steps=10, effort=0.15)
+def _budgets(threat: Threat, error: float) -> list[Budget]:
+    """The worse the gradient predicts the model, the more goes to rules that trust it less."""
+    styles, smoothed = (SPARSE, SPARSE_SMOOTHED) if threat.sparse else (DENSE, DENSE_SMOOTHED)
+    # Under a sparse threat, a few saturated pixels can do what no gradient near the image shows.
+    rugged = 1 + 6 * min(error, 0.25)
+    allowance, misleading = rugged * (0.8 if threat.sparse else 0.2), min(error, 0.6) ** 3
+    return [
+        Budget(Annealed(20, styles), allowance, rugged, limit=16, least=8, focus=1),
+        Budget(Annealed(48, styles), allowance / 4, rugged / 2, limit=8, least=2),
+        Budget(Annealed(64, smoothed), 10 * misleading, 0.5 + 50 * misleading, limit=24),
+        Budget(
+            RandomSearch(32, refines=True), 0.01 + 40 * error**6, 1 + 40 * error**3, 160, least=2
+        ),
+    ]
+
+
+def _gradient_error(model: Model, images: Tensor, threat: Threat, batch_size: int) -> float:
+    """From 0 to 1, how badly the gradient predicts moves of nearly the threat's length."""
+    images = images[next(in_batches(torch.arange(len(images), device=images.device), batch_size))]
+    move = threat.steepest(images, Randomness(0).normal_like(images)) - images
+    step = 0.7 * float(move.square().mean().sqrt())
+    return min(float(Slopes(model, images, batch_size).errors(step).median()), 1)
+
+
+def _sweep(search: Search, rule: StepRule, is_wanted: Tensor, randomness: Randomness) -> None:
+    """One restart for each of the wanted pairs whose image survives."""
+    pairs = (is_wanted & ~search.broken[:, None]).nonzero()
+    for number, batch in enumerate(in_batches(pairs, search.batch_size)):
+        search.run(rule, batch, torch.zeros_like(batch[:, 0]), randomness.fork(number))
