@@ -14,12 +14,13 @@ from pipeline.errors import Stopped
 from pipeline.methods import METHODS
 from pipeline.methods.ncat import NCAT
 from pipeline.recipes.loading import load_recipe
+from pipeline.runtime.graphs import WARM_UP_RUNS, Graphs
 from pipeline.runtime.logs import log_to_console
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.world import joined_world
 from pipeline.training import trial
 from pipeline.training.start import train
-from tests.simulated_gpu import call
+from tests.simulated_gpu import call, simulated
 from tests.support import StopAfter
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -238,3 +239,21 @@ def test_the_papers_recipe_stays_within_its_launches():
     [costs] = call(host_costs, 2, "cifar10-ncat")
     assert 500 < costs["Eager"].launches <= 1200 and costs["Replayed"].launches <= 25
     assert costs["Replayed"].replays == 1 and costs["Eager"].waits == costs["Replayed"].waits == 0
+
+
+@simulated(gpus=1)
+def test_the_steps_graph_outlives_the_many_graphs_of_validations():
+    """PyTorch hands out the same 32 streams in turn, and a graph frees its stream's workspace."""
+    count = torch.zeros((), device="cuda")
+
+    def captured():
+        graphs = Graphs(count.device)
+        for _ in range(WARM_UP_RUNS + 1):
+            graphs.run("add", lambda: count.add_(1))
+        return graphs
+
+    training = captured()
+    for _ in range(40):
+        captured()
+    training.run("add", None)
+    assert count.item() == 41 * (WARM_UP_RUNS + 1) + 1

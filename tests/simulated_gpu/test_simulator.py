@@ -16,7 +16,7 @@ def captured(work, **options):
     """The graph and what the work returned. The warm-up is left to the caller."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
     try:
-        with torch.cuda.graph(graph, **options):
+        with torch.cuda.graph(graph, **{"stream": torch.cuda.Stream()} | options):
             return graph, work()
     finally:
         torch.cuda.set_stream(stream)  # PyTorch leaves its own in place if the capture fails.
@@ -54,9 +54,10 @@ def a_capture_freezes_numbers_and_addresses_and_changes_nothing():
 
 
 def graphs_that_share_a_pool_overwrite_each_other():
-    ones, pool = torch.ones(4, device="cuda"), torch.cuda.graph_pool_handle()
-    first, _ = captured(lambda: (ones * 5).sum(), pool=pool)
-    second, result = captured(lambda: ones * 2, pool=pool)
+    ones = torch.ones(4, device="cuda")
+    same = {"pool": torch.cuda.graph_pool_handle(), "stream": torch.cuda.Stream()}
+    first, _ = captured(lambda: (ones * 5).sum(), **same)
+    second, result = captured(lambda: ones * 2, **same)
     second.replay()
     first.replay()
     assert result.tolist() == [5] * 4
@@ -86,14 +87,14 @@ def a_capture_refuses_what_needs_the_host():
 
 
 def only_the_global_mode_minds_other_threads():
-    def pin_in_a_thread():
+    def query_in_a_thread():
         thread = threading.Thread(target=lambda: torch.cuda.default_stream().query())
         thread.start()
         thread.join()
 
-    captured(pin_in_a_thread, capture_error_mode="thread_local")
+    captured(query_in_a_thread, capture_error_mode="thread_local")
     with pytest.raises(RuntimeError, match="capture"):
-        captured(pin_in_a_thread)
+        captured(query_in_a_thread)
 
 
 def replays_draw_the_random_numbers_of_eager_calls():
