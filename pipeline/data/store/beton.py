@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -25,7 +26,8 @@ def _keeping_thread_count() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-with _keeping_thread_count():
+# FFCV's import spends seconds compiling a typed dictionary that only Python code ever reads.
+with _keeping_thread_count(), patch("numba.typed.Dict", dict):
     from ffcv.fields import IntField, NDArrayField, RGBImageField
     from ffcv.fields.basics import IntDecoder
     from ffcv.fields.ndarray import NDArrayDecoder
