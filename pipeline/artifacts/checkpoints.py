@@ -6,12 +6,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from pipeline.artifacts.positions import (  # noqa: F401
+from pipeline.artifacts.positions import (
     Position,
-    has_checkpoint,
-    is_finished,
     newest_first,
-    newest_step,
 )
 from pipeline.artifacts.tensors import DamagedFile, read_tensors, write_tensors
 from pipeline.errors import InputError

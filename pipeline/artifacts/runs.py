@@ -166,9 +166,6 @@ class RunFolder:
         return {"saved_step": max(step, saved.step), "finished": finished}
 
 
-_SavedAt = SavedAt
-
-
 def _changes(saved: Recipe, requested: Recipe) -> list[str]:
     """What differs, apart from extra epochs that are added."""
     old, new = saved.identity(), requested.identity()

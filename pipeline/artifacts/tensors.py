@@ -12,7 +12,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from pipeline.artifacts.files import Record, replacing
-from pipeline.artifacts.headers import KEY, read_header  # noqa: F401
+from pipeline.artifacts.headers import KEY
 from pipeline.errors import InputError
 
 R = TypeVar("R", bound=Record)

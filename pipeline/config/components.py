@@ -139,9 +139,6 @@ def source_of(path: Path) -> Path:
     return copy if copy.is_file() else path
 
 
-_source_of = source_of
-
-
 def _import_file(path: Path) -> ModuleType:
     """Each version of a file runs once, so that its classes stay the same objects."""
     source = source_of(path).read_bytes()

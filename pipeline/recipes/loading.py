@@ -21,7 +21,7 @@ from pipeline.methods import METHODS
 from pipeline.methods.base import INHERITED, PATH, Method
 from pipeline.methods.settings import marked_keys, settings_with_effect, without_effect
 from pipeline.recipes.checks import OPTIMIZER_DEFAULTS, check_components, training_cost
-from pipeline.recipes.layers import DEFAULT_RECIPE, Layer, given_layers, shipped_recipes  # noqa: F401
+from pipeline.recipes.layers import Layer, given_layers
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from weakref import WeakValueDictionary
 
 import torch
 
 # These runs choose cuDNN's algorithms, compile, and make any state that is made on first use.
 WARM_UP_RUNS = 2
+# PyTorch hands out the same 32 streams in turn. Destroying a graph frees the cuBLAS workspace of
+# its whole stream, so graphs that end at different times must not be on the same one.
+_STREAMS = 32
+_owners: WeakValueDictionary[torch.cuda.Stream, "Graphs"] = WeakValueDictionary()
 
 
 class CaptureError(Exception):
@@ -22,13 +27,14 @@ class Graphs:
     """
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._stream = device, torch.cuda.Stream(device)
+        streams = (torch.cuda.Stream(device) for _ in range(_STREAMS))
+        self._device, self._stream = device, next(each for each in streams if each not in _owners)
+        _owners[self._stream] = self
         self._runs: Counter[Hashable] = Counter()
         self.forget()
 
     def forget(self) -> None:
         """Capture everything anew, as Python values that the graphs froze may have changed."""
-        # They must all go together: destroying one frees the cuBLAS workspace of its whole stream.
         self._graphs: dict[Hashable, torch.cuda.CUDAGraph] = {}
         self._pool = torch.cuda.graph_pool_handle()
 

@@ -17,7 +17,7 @@ from pipeline.data.opening import open_dataset
 from pipeline.data.seen import record_seen, seen_by
 from pipeline.errors import InputError
 from pipeline.models.permissions import remember
-from pipeline.models.weights import check_same_network, read_any_state
+from pipeline.models.weights import check_same_network, is_foreign, read_any_state
 from pipeline.runtime.logs import logging_to
 from pipeline.runtime.precision import choose_precision
 from pipeline.runtime.stopping import StopRequest
@@ -96,7 +96,7 @@ def _take_folder(
 
 def _seen_before(weights: str | None) -> SeenImages | None:
     """The images that a fine-tuned run's first weights had seen, if they are ours."""
-    header = read_any_state(Path(weights))[1] if weights and Path(weights).exists() else None
+    header = read_any_state(Path(weights))[1] if weights and not is_foreign(Path(weights)) else None
     return seen_by(Path(weights), header.seen) if weights and header else None
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from pipeline.config.scaling import fit_to_ranks
 from pipeline.errors import InputError
-from pipeline.recipes.loading import load_recipe, shipped_recipes
+from pipeline.recipes.layers import shipped_recipes
+from pipeline.recipes.loading import load_recipe
 from pipeline.recipes.printing import recipe_in_full
 
 

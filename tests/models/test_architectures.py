@@ -11,7 +11,8 @@ from pipeline.errors import Stopped
 from pipeline.evaluation.classes import logits_for
 from pipeline.models.classifier import Blueprint, Classifier
 from pipeline.recipes.fitting import fit_to_images
-from pipeline.recipes.loading import load_recipe, shipped_recipes
+from pipeline.recipes.layers import shipped_recipes
+from pipeline.recipes.loading import load_recipe
 from pipeline.runtime.world import World
 from pipeline.training.loader import TrainingLoader
 from pipeline.training.plan import plan_training

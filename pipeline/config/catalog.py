@@ -1,1 +1,0 @@
-from pipeline.threats.perceptual import PERCEPTUAL_BISECTIONS  # noqa: F401
