@@ -31,6 +31,7 @@ class RunRecord(Record):
     data_name: str
     data_fingerprint: str
     extra_fingerprint: str | None = None
+    method_digest: str | None = None  # of the code of a user's method
     # These are written after each checkpoint, so they tell what is missing if one is deleted.
     saved_step: int = 0
     finished: bool = False
@@ -97,11 +98,17 @@ class RunFolder:
         saved = self.record()
         changes = _changes(saved.requested, requested)
         if changes and _changes(saved.recipe, requested):
-            longer = any(each.startswith(("train.epochs", "train.steps")) for each in changes)
+            keys = ("train.epochs", "train.steps", "train.extra_epochs")
+            longer = any(each.startswith(keys) for each in changes)
+            extra = ",".join(map(str, [*saved.recipe.train.extra_epochs, "N"]))
             raise InputError(
                 f"{self.path} holds a run with other settings: {'; '.join(changes)}. Resume it "
                 "with its own, which are in its config.yaml, or start anew with another --out."
-                + (" To train it for longer, add train.extra_epochs=N." if longer else "")
+                + (
+                    f" To train it for N more epochs, give train.extra_epochs={extra}."
+                    if longer
+                    else ""
+                )
             )
         if fingerprints[1] != saved.extra_fingerprint:
             raise InputError(
@@ -136,6 +143,7 @@ class RunFolder:
                 "requested": requested,
                 "recipe": record.recipe,
                 "data_path": record.data_path,
+                "method_digest": record.method_digest,
             }
             record = saved.model_copy(update=changes)
         record.write(self.path / RUN_FILE)

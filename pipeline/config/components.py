@@ -5,13 +5,15 @@ by a built-in name, as `FILE.py:Name`, as `module:Name`, or by an entry point. A
 the user's code, so look up only names that the user gave, and never one from a stored file.
 """
 
+import ast
 import hashlib
+import inspect
 import os
 import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -125,6 +127,14 @@ def failures_explained(reference: str) -> Iterator[None]:
         lines = [frame.lineno for frame in frames if frame.filename == file]
         place = f" at line {lines[-1]}" if lines else ""
         raise InputError(f"{reference} failed{place}: {error!r}.") from error
+
+
+def code_digest(kind: type) -> str | None:
+    """A hash of the file that defines a user's class, which comments and layout do not change."""
+    with suppress(TypeError, OSError, SyntaxError, ValueError):  # A notebook's class has no file.
+        code = ast.unparse(ast.parse(source_of(Path(inspect.getfile(kind)).resolve()).read_bytes()))
+        return hashlib.sha256(f"{code}\n{kind.__name__}".encode()).hexdigest()[:16]
+    return None
 
 
 def imported_files() -> list[Path]:

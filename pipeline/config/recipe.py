@@ -34,6 +34,7 @@ _FREE_KEYS = {
     "checkpoint_minutes",
     "log_every",
     "loggers",
+    "on_code_change",
     "on_collapse",
     "profile_at",
 }
@@ -103,6 +104,7 @@ class TrainSettings(Section):
     ]
     validate_every: Count
     on_collapse: Literal["stop", "continue"] = "stop"
+    on_code_change: Literal["stop", "continue"] = "stop"
     checkpoint_every: Count
     checkpoint_minutes: Positive = 5
     log_every: Count

@@ -12,10 +12,10 @@ from pipeline.attacks.fast import quick_attack
 from pipeline.attacks.suites import Stage
 from pipeline.evaluation.aggregate import CURVE_MULTIPLES
 from pipeline.evaluation.gradients import BAD_GRADIENTS, ZERO_GRADIENTS, has_zero_gradient
-from pipeline.evaluation.metered import Metered, seeded
+from pipeline.evaluation.metered import Metered
 from pipeline.evaluation.planning import Search
 from pipeline.evaluation.verifier import Verifier
-from pipeline.runtime.randomness import Randomness
+from pipeline.runtime.randomness import Randomness, seeded
 from pipeline.threats import Threat
 
 SAMPLES = 8

@@ -9,8 +9,7 @@ from torch import Tensor
 from pipeline.artifacts.evaluations import INFLATED, GradientCheck
 from pipeline.attacks.gradient import Model, input_gradient, margin
 from pipeline.attacks.slopes import Slopes
-from pipeline.evaluation.metered import seeded
-from pipeline.runtime.randomness import Randomness
+from pipeline.runtime.randomness import Randomness, seeded
 from pipeline.threats import Threat
 
 CHECKED_IMAGES = 32

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from pipeline.errors import InputError
-from pipeline.evaluation.metered import Metered, seeded
+from pipeline.evaluation.metered import Metered
 from pipeline.models.classifier import are_probabilities
+from pipeline.runtime.randomness import seeded
 
 _IMAGES = 16
 # Normalising an image and undoing it can leave a pixel this far outside [0, 1].

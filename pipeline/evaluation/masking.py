@@ -30,12 +30,12 @@ from pipeline.evaluation.gradients import (
     has_zero_gradient,
 )
 from pipeline.evaluation.jobs import Job
-from pipeline.evaluation.metered import Metered, evaluating, seeded
+from pipeline.evaluation.metered import Metered, evaluating
 from pipeline.evaluation.planning import Search
 from pipeline.evaluation.verifier import Verifier
 from pipeline.methods.ncat import NCAT
 from pipeline.runtime.progress import progress
-from pipeline.runtime.randomness import Randomness
+from pipeline.runtime.randomness import Randomness, seeded
 from pipeline.threats import Threat
 
 # The suite may miss this proportion of the images under a threat before a check fails.

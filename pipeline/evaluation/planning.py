@@ -1,26 +1,22 @@
 """From a request and a model to a plan. Every refusal comes before anything is written."""
 
-import ast
-import hashlib
-import inspect
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from pipeline.artifacts.evaluations import DataInfo, ModelInfo, Plan, ThreatInfo
 from pipeline.attacks.suites import SUITES, Suite, suite_for
-from pipeline.config.components import short_name, source_of
+from pipeline.config.components import code_digest, short_name
 from pipeline.config.values import format_radius
 from pipeline.errors import InputError
 from pipeline.evaluation.guards import check_model, is_random
-from pipeline.evaluation.metered import evaluating, seeded
+from pipeline.evaluation.metered import evaluating
 from pipeline.evaluation.request import Radii, Request
 from pipeline.models.behaviour import measure_behaviour
+from pipeline.runtime.randomness import seeded
 from pipeline.threats import THREATS, Threat, check_radii
 
 log = logging.getLogger(__name__)
@@ -72,7 +68,7 @@ def make_plan(
         images=count,
         threats=threats,
         suite=short_name(request.suite),
-        suite_sha256=None if is_ours else _code_digest(SUITES.find(request.suite)),
+        suite_sha256=None if is_ours else code_digest(SUITES.find(request.suite)),
         seed=request.seed,
         chunk_size=chunk_size,
         batch_size=batch_size,
@@ -112,7 +108,7 @@ def _describe(
         in_union=threat.in_union,
         attack=attack,
         settings=threat.settings(),
-        code_sha256=None if source in THREATS.built_in else _code_digest(type(threat)),
+        code_sha256=None if source in THREATS.built_in else code_digest(type(threat)),
     )
     columns = {threat.norm: largest}
     for radius in radii[1:]:
@@ -121,11 +117,3 @@ def _describe(
             update=smaller | {"in_union": False, "smaller_than": threat.norm}
         )
     return columns
-
-
-def _code_digest(kind: type) -> str | None:
-    """A hash of the file that defines a user's class, which comments and layout do not change."""
-    with suppress(TypeError, OSError, SyntaxError, ValueError):  # A notebook's class has no file.
-        code = ast.unparse(ast.parse(source_of(Path(inspect.getfile(kind)).resolve()).read_bytes()))
-        return hashlib.sha256(f"{code}\n{kind.__name__}".encode()).hexdigest()[:16]
-    return None

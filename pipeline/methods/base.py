@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar
 
+from pydantic import ValidationInfo, field_validator
+
 from pipeline.config.documents import Section
 from pipeline.config.radii import Norms
 from pipeline.config.recipe import Cost, Recipe
-from pipeline.config.values import Count, Positive, Proportion
+from pipeline.config.values import Count, Positive, Proportion, parse_number
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -80,6 +82,13 @@ class Method(ABC):
         period: Inherited[Count] = 1
         switch_together: Inherited[bool] = False
         radius_ramp: Proportion = 0
+
+        @field_validator("*", mode="before")
+        @classmethod
+        def _read_fractions(cls, value: Any, info: ValidationInfo) -> Any:
+            """Any setting that is a float may be written as `8/255`."""
+            is_float = cls.model_fields[info.field_name or ""].annotation in (float, float | None)
+            return parse_number(value) if is_float and isinstance(value, str) else value
 
         def fitted(self, radii: Mapping[str, float]) -> Self:
             """These settings, with a value for any that follows the radii."""

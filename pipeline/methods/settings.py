@@ -1,5 +1,6 @@
 """Which settings a method takes, and what happens to those that belong to other methods."""
 
+import inspect
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -8,12 +9,25 @@ from pydantic import ValidationError
 
 from pipeline.errors import InputError
 from pipeline.methods import METHODS
-from pipeline.methods.base import Method
+from pipeline.methods.base import INHERITED, Method
 
 
 def marked_keys(kind: type[Method], mark: str) -> list[str]:
     """The settings whose type carries the mark, as `Inherited` and `FileName` do."""
     return [key for key, field in kind.Settings.model_fields.items() if mark in field.metadata]
+
+
+def inherited_keys(kind: type[Method]) -> list[str]:
+    """The settings that keep the recipe's values when the recipe changes to this method.
+
+    A user's method keeps all that it does not declare itself, so that it differs from the recipe's
+    own method only where its author says so.
+    """
+    if kind in METHODS.built_in.values():
+        return marked_keys(kind, INHERITED)
+    theirs = [each for each in kind.Settings.__mro__ if not each.__module__.startswith("pipeline.")]
+    declared = {key for each in theirs for key in inspect.get_annotations(each)}
+    return [key for key in kind.Settings.model_fields if key not in declared]
 
 
 def without_effect(name: str, given: Mapping[str, Any]) -> list[str]:

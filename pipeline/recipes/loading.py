@@ -18,8 +18,14 @@ from pipeline.config.names import anchored
 from pipeline.config.recipe import MethodSection, Recipe
 from pipeline.errors import InputError
 from pipeline.methods import METHODS
-from pipeline.methods.base import INHERITED, PATH, Method
-from pipeline.methods.settings import marked_keys, settings_with_effect, without_effect
+from pipeline.methods.base import PATH, Method
+from pipeline.methods.contract import check_class
+from pipeline.methods.settings import (
+    inherited_keys,
+    marked_keys,
+    settings_with_effect,
+    without_effect,
+)
 from pipeline.recipes.checks import OPTIMIZER_DEFAULTS, check_components, training_cost
 from pipeline.recipes.layers import Layer, given_layers
 
@@ -59,6 +65,7 @@ def recipe_layers(name: str | Path, overrides: Iterable[str]) -> list[Layer]:
     layers = given_layers(name, overrides)
     method, changed_at = _last_change(layers, "method.name")
     kind = METHODS.find(method)
+    check_class(kind)
     layers = [
         _for_method(layer, method, kind, is_earlier=place < changed_at)
         for place, layer in enumerate(layers)
@@ -87,7 +94,7 @@ def _last_change(layers: list[Layer], key: str) -> tuple[str, int]:
 
 
 def _defaults_of(kind: type[Method]) -> dict[str, Any]:
-    fields, inherited = kind.Settings.model_fields, marked_keys(kind, INHERITED)
+    fields, inherited = kind.Settings.model_fields, inherited_keys(kind)
     own = {
         key: fields[key].get_default(call_default_factory=True)
         for key in kind.setting_names()
@@ -102,7 +109,7 @@ def _for_method(layer: Layer, method: str, kind: type[Method], is_earlier: bool)
     if not isinstance(given, dict):
         return layer
     if is_earlier:
-        kept = {"name", *marked_keys(kind, INHERITED)} & {"name", *kind.setting_names()}
+        kept = {"name", *inherited_keys(kind)} & {"name", *kind.setting_names()}
         given = {key: value for key, value in given.items() if key in kept}
     elif layer.is_shipped or given.keys() >= _SAVED_BY_FIRST_VERSION:
         idle = without_effect(method, given)

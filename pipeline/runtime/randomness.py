@@ -56,19 +56,18 @@ class Randomness:
         return self.uniform_like(like).erfinv() * math.sqrt(2)
 
 
-def seed_generators(seed: int) -> None:
-    """Seed the host's global generators, which only a user's code draws from."""
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-
-
 @contextmanager
-def generators_restored(device: torch.device) -> Iterator[None]:
-    """Afterwards, the host's global generators and the GPU's are as they were."""
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators, which a user's code may use, and restore them afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
+    gpus = [device] if device.type == "cuda" else []
     try:
-        with torch.random.fork_rng([device]):
+        with torch.random.fork_rng(gpus):
+            random.seed(seed)
+            np.random.seed(seed & _LOW_32)
+            torch.default_generator.manual_seed(seed)
+            for gpu in gpus:
+                torch.cuda.default_generators[gpu.index].manual_seed(seed)
             yield
     finally:
         random.setstate(python_state)

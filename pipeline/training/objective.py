@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pipeline.methods.base import Method, Outcome
+from pipeline.methods.base import Method
 from pipeline.methods.batch import Adversary, Batch
 from pipeline.methods.batch_norm import RunningStatistics
+from pipeline.methods.contract import check_outcome
 from pipeline.methods.model import TrainingModel, run_pass
 from pipeline.runtime.randomness import make_traceable
 from pipeline.training.awp import perturbed_weights
@@ -79,7 +80,8 @@ class Objective:
             running_statistics=self._statistics,
             run=self._run,
         )
-        outcome: Outcome = self._method.loss(model, batch, adversary)
+        outcome = self._method.loss(model, batch, adversary)
+        check_outcome(self._method, outcome)
         terms = {"loss": outcome.loss, **outcome.terms}
         if with_awp:
             scaled = outcome.loss if loss_scale is None else outcome.loss * loss_scale

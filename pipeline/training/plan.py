@@ -7,12 +7,13 @@ from pathlib import Path
 
 from pipeline.artifacts.files import check_folder
 from pipeline.artifacts.runs import RUN_FILE, RunFolder, RunRecord
+from pipeline.config.components import code_digest
 from pipeline.config.recipe import Recipe
 from pipeline.config.scaling import fit_to_ranks
 from pipeline.data.dataset import Dataset, Split
 from pipeline.data.loading.extra import ExtraImages
 from pipeline.errors import InputError
-from pipeline.methods import make_method
+from pipeline.methods import METHODS, make_method
 from pipeline.models.classifier import Blueprint, Classifier
 from pipeline.models.initial import check_trainable, load_initial_weights
 from pipeline.recipes.fitting import fit_to_images
@@ -54,6 +55,7 @@ class TrainingPlan:
             data_name=description.name,
             data_fingerprint=description.fingerprint,
             extra_fingerprint=self.extra.fingerprint if self.extra else None,
+            method_digest=_method_digest(self.recipe),
         )
 
     def first_model(self, with_weights: bool = True) -> Classifier:
@@ -100,6 +102,7 @@ def plan_training(
     if run and run.exists():
         fingerprints = description.fingerprint, extra.fingerprint if extra else None
         recipe = run.recipe_to_resume(requested, fingerprints, ranks)
+        _check_same_method(run, recipe)
     else:
         recipe = fit_to_ranks(requested, ranks)
     plan = TrainingPlan(
@@ -121,6 +124,23 @@ def plan_training(
             "or fewer ranks."
         )
     return plan
+
+
+def _method_digest(recipe: Recipe) -> str | None:
+    name = recipe.method.name
+    return None if name in METHODS.built_in else code_digest(METHODS.find(name))
+
+
+def _check_same_method(run: RunFolder, recipe: Recipe) -> None:
+    """One run must not mix two versions of a user's method, unless the user says so."""
+    saved = run.record()
+    has_changed = saved.saved_step > 0 and saved.method_digest != _method_digest(recipe)
+    if has_changed and recipe.train.on_code_change == "stop":
+        raise InputError(
+            f"The code in the file of {recipe.method.name} has changed since {run.path} was "
+            "trained with it. Start anew with another --out, or keep the steps that the old code "
+            "took, with train.on_code_change=continue."
+        )
 
 
 def _count(dataset: Dataset, split: Split, wanted: int | None) -> int:

@@ -15,10 +15,12 @@ from pipeline.methods import make_method
 from pipeline.methods.base import Method
 from pipeline.methods.batch import Batch
 from pipeline.methods.batch_norm import RunningStatistics
+from pipeline.methods.contract import check_hooks
 from pipeline.methods.curriculum import Curriculum
 from pipeline.models.classifier import Classifier
 from pipeline.runtime.graphs import CaptureError, Graphs, first_line
 from pipeline.runtime.precision import DTYPES
+from pipeline.runtime.randomness import Randomness, seeded
 from pipeline.runtime.world import World
 from pipeline.training.accumulator import MetricAccumulator
 from pipeline.training.ema import EMA
@@ -56,7 +58,9 @@ class TrainingStep:
         self.ema = EMA(self.model, recipe.train.ema_horizon * steps)
         self._statistics = RunningStatistics(self.model, device)
         self.method = make_method(recipe.method)
-        self.method.setup(self.model)
+        with seeded(Randomness(recipe.seed).fork("method").key, device):
+            self.method.setup(self.model)
+        check_hooks(self.method)
         self.curriculum = Curriculum(self.method, recipe.radii, steps, recipe.seed)
         self.metrics = MetricAccumulator(device)
         trained = [each for each in self.model.parameters() if each.requires_grad]
@@ -178,10 +182,10 @@ class TrainingStep:
         if not self._names:
             self._names = list(terms)
             self._sums = self._sums.new_zeros(len(terms) + len(measured.statistics))
-        if set(terms) != set(self._names) or any(each.dim() for each in terms.values()):
+        if set(terms) != set(self._names):
             raise InputError(
-                f"{self._plan.recipe.method.name} returned the terms {', '.join(terms)}. The loss "
-                "and every term must be one number, under the same names at every step."
+                f"{self._plan.recipe.method.name} returned the terms {', '.join(terms)}, but "
+                f"earlier {', '.join(self._names)}. It must return the same ones at every step."
             )
         values = torch.stack([terms[name] for name in self._names])
         self._sums += torch.cat([values, measured.statistics])

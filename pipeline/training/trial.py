@@ -16,7 +16,7 @@ import torch
 from pipeline.data.dataset import Pixels
 from pipeline.runtime.graphs import WARM_UP_RUNS, first_line
 from pipeline.runtime.precision import DTYPES
-from pipeline.runtime.randomness import generators_restored, seed_generators
+from pipeline.runtime.randomness import seeded
 from pipeline.runtime.world import World
 from pipeline.training.agreement import Changes, changes_by_part, disagreement
 from pipeline.training.forms import EAGER, FORMS, StepForm
@@ -78,17 +78,16 @@ class Trial:
         return choice
 
     def _measure(self, steps_left: int) -> Choice:
-        with generators_restored(self.world.device):
-            eager = self._run(EAGER)
-            seconds = {EAGER: max(self.world.gather(eager.seconds))}
-            notes = [f"{1000 * seconds[EAGER]:.1f} ms a step eagerly"]
-            for form in self._candidates(seconds, steps_left):
-                outcomes = self.world.gather(self._try(form, eager))
-                if faults := [each for each in outcomes if isinstance(each, str)]:
-                    notes.append(f"{form} it {faults[0]}")
-                else:
-                    seconds[form] = max(map(float, outcomes))
-                    notes.append(f"{1000 * seconds[form]:.1f} ms {form}")
+        eager = self._run(EAGER)
+        seconds = {EAGER: max(self.world.gather(eager.seconds))}
+        notes = [f"{1000 * seconds[EAGER]:.1f} ms a step eagerly"]
+        for form in self._candidates(seconds, steps_left):
+            outcomes = self.world.gather(self._try(form, eager))
+            if faults := [each for each in outcomes if isinstance(each, str)]:
+                notes.append(f"{form} it {faults[0]}")
+            else:
+                seconds[form] = max(map(float, outcomes))
+                notes.append(f"{1000 * seconds[form]:.1f} ms {form}")
         gc.collect()
         torch.cuda.empty_cache()
         return Choice(min(seconds, key=seconds.__getitem__), f"a trial gave {'; '.join(notes)}")
@@ -113,15 +112,19 @@ class Trial:
         return f"disagreed with the eager step ({fault})" if fault else found.seconds
 
     def _run(self, form: StepForm, jitter: bool = False) -> _Result:
+        gc.collect()  # The last copy's graphs hold their memory until they are collected.
+        # With the same draws in every run, one that a capture froze in a user's code will show.
+        with seeded(0, self.world.device):
+            step = self._copy(jitter)
+            step.use(form)
+            return self._take_steps(step)
+
+    def _take_steps(self, step: TrainingStep) -> _Result:
         """Take steps from all over the run, so that any value that a capture froze shows.
 
         Each starts from the same weights, as attacks would amplify rounding from step to step.
         """
-        gc.collect()  # The last copy's graphs hold their memory until they are collected.
-        alone, step = World(device=self.world.device), self._copy(jitter)
-        step.use(form)
-        # A user's code may draw from these. With equal draws, one that a capture froze will show.
-        seed_generators(0)
+        alone = World(device=self.world.device)
         weights = [each.detach() for each in step.updater.gradients.parameters]
         first = [each.clone() for each in weights]
         moved = [torch.zeros_like(each) for each in weights]

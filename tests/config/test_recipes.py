@@ -28,7 +28,7 @@ def test_shipped_recipes_fit_one_to_sixteen_ranks(name):
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_every_shipped_value_says_where_it_comes_from(name):
     for line in recipe_in_full(name, []).splitlines():
-        assert re.fullmatch(r"\w+:|.* # (paper|NuAT|E-AT|MSD|ours).*", line)
+        assert re.fullmatch(r"\w+:|.* # (paper|NuAT|E-AT|MSD|ours|default of).*", line)
 
 
 @pytest.mark.parametrize("overrides", [[], ["threats.l2=null", "train.learning_rate=1.2345678e-5"]])

@@ -33,7 +33,7 @@ class Mine(NCAT):
 
     def setup(self, model):
         self.mean_loss, self.epochs = torch.ones(()), []
-        self.temperature = torch.ones((), requires_grad=True)
+        self.temperature = torch.rand(()).add(1).requires_grad_()
 
     def parameters(self):
         return {"temperature": self.temperature}
@@ -77,12 +77,52 @@ def test_a_method_with_state_of_its_own_resumes_bit_for_bit_on_two_ranks(mine, s
     same_files(tmp_path / "whole", tmp_path / "broken")
     state, _ = load_checkpoint(tmp_path / "whole/checkpoints")
     assert state["method/0/state/mean_loss"] != state["method/1/state/mean_loss"]
-    assert state["method_parameters/temperature"] < 1
+    assert state["method_parameters/temperature"] != make_step(settings[0]).method.temperature
 
 
 def test_a_subclass_keeps_its_own_default_and_inherits_the_others(mine):
     method = load_recipe("imagenet100-ncat", [f"method.name={mine}:Mine"]).method
     assert (method.weight, method.noise) == (1, 2 / 255)
+    method = load_recipe(
+        "cifar10-small-best", [f"method.name={mine}:Mine", "method.weight=1/4"]
+    ).method
+    assert (method.weight, method.radius_ramp, method.threats) == (
+        0.25,
+        0.5,
+        ["linf", "linf", "l1"],
+    )
+
+
+def test_a_run_does_not_go_on_with_changed_code_unasked(cli, mine, source, tmp_path):
+    command = words(source, tmp_path / "run", *SHORT, f"method.name={mine}:Mine")
+    cli(*command)
+    mine.write_text(STATEFUL + "# A comment is no change.")
+    cli(*command)
+    mine.write_text(STATEFUL.replace("0.5", "0.9"))
+    assert "has changed since" in cli(*command, status=2)
+    cli(*command, "train.on_code_change=continue")
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("class Settings: pass", "subclass of Method.Settings"),
+        ("def __init__(self): pass", "must take the settings"),
+        ("def state_dict(self): return {}", "must define `load_state_dict` too"),
+        ("def parameters(self): return []", "must return a dict"),
+        (
+            "def loss(self, model, batch, _): return model(batch.images).sum()",
+            "must return Outcome",
+        ),
+        ("def loss(self, model, batch, _): return Outcome(model(batch.images), 0)", "one number"),
+    ],
+)
+def test_a_mistake_in_a_method_is_named(tmp_path, body, message):
+    (tmp_path / "m.py").write_text(
+        f"from pipeline import NCAT, Outcome\nclass M(NCAT):\n    {body}\n"
+    )
+    with pytest.raises(ValueError, match=message):
+        make_step("train.batch_size=4", f"method.name={tmp_path}/m.py:M")(0, random_pixels(4))
 
 
 def test_a_call_of_the_bare_module_leaves_the_running_statistics_alone(mine):

@@ -95,7 +95,7 @@ def test_a_finished_run_goes_on_for_extra_epochs_at_the_full_radius(
     run = shutil.copytree(finished, tmp_path / "run")
     assert "train.extra_epochs=N" in cli(*words(source, run, *QUICK, "train.epochs=3"), status=2)
     cli(*words(source, run, *QUICK, "train.extra_epochs=1"))
-    assert "other settings" in cli(*words(source, run, *QUICK, "train.extra_epochs=2"), status=2)
+    assert "extra_epochs=1,N" in cli(*words(source, run, *QUICK, "train.extra_epochs=2"), status=2)
     cli(*words(source, run, *QUICK, "train.extra_epochs=1,1"))
 
     added = [

@@ -62,6 +62,7 @@ train:
   compile: auto                   # ours
   validate_every: 10              # ours
   on_collapse: stop               # ours
+  on_code_change: stop            # ours
   checkpoint_every: 5000          # ours
   checkpoint_minutes: 5           # ours
   log_every: 100                  # ours
