@@ -16,7 +16,7 @@ def read_split(source: str, root: Path, split: str) -> Iterable[tuple[Any, int]]
         arrays = (np.load(root / f"{split}_{kind}.npy") for kind in ("images", "labels"))
         return zip(*arrays, strict=True)
     if source == "hf":
-        from datasets import Dataset
+        from datasets import Dataset  # type: ignore[import-untyped]
         from pyarrow import parquet
 
         table = parquet.read_table(sorted(root.glob(f"*/{split}-*.parquet")))

@@ -15,8 +15,8 @@ SEEN_FILE = "seen.json"
 class SeenImages(Record):
     """The digests are sorted, little-endian 64-bit numbers, in base64."""
 
-    trained: str = Field("", repr=False)
-    validated: str = Field("", repr=False)
+    trained: str = Field(default="", repr=False)
+    validated: str = Field(default="", repr=False)
     # For the fingerprint of each data set that was trained on, whether all the digests are here.
     data_sets: dict[str, bool]
 

@@ -17,7 +17,7 @@ def demo(
         "ncat-demo"
     ),
 ) -> None:
-    """Run the whole pipeline on handwritten digits, and set plain training beside NCAT."""
+    """Run the whole pipeline on handwritten digits, and compare plain training with NCAT."""
     from pipeline.artifacts.files import claim_folder
     from pipeline.data.contents import Contents
     from pipeline.data.sources.digits import read_digits

@@ -14,6 +14,7 @@ from pipeline.data.images.digests import image_digests
 from pipeline.data.loading.extra import ExtraImages
 from pipeline.data.names import some
 from pipeline.data.opening import read_dataset
+from pipeline.data.splits import SPLITS
 from pipeline.data.store.reading import Store
 from pipeline.errors import InputError
 
@@ -79,7 +80,7 @@ def check_unseen(seen: SeenImages | None, dataset: Dataset) -> list[str]:
     trained, validated = (np.isin(test, digests) for digests in seen.digests())
     if (description.official or description.kept_copies) and (trained | validated).any():
         # The set was published with these copies, and everyone's figures include them.
-        own = [dataset.digests(split) for split in ("train", "validation")]
+        own = [dataset.digests(split) for split in SPLITS[:2]]
         published = np.isin(test, np.concatenate([part for part in own if part is not None]))
         if description.kept_copies and (count := (trained & published).sum()):
             doubts.append(
@@ -123,7 +124,7 @@ def _work_out(
     before = before or SeenImages(data_sets={})
     trained, validated = ([digests] for digests in before.digests())
     description = dataset.description
-    train, validation, test = map(dataset.digests, ("train", "validation", "test"))
+    train, validation, test = map(dataset.digests, SPLITS)
     is_whole = train is not None and before.data_sets.get(description.fingerprint, True)
     if train is not None and validation is not None and test is not None:
         own = train[: settings.train_images], validation[: settings.validation_images]

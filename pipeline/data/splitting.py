@@ -13,7 +13,7 @@ import torch
 from pipeline.data.images.base import Images
 from pipeline.data.names import some
 from pipeline.data.preparation import Preparation
-from pipeline.data.splits import ImageSet, Split
+from pipeline.data.splits import SPLITS, ImageSet, Split
 from pipeline.errors import InputError
 from pipeline.runtime.randomness import Randomness
 
@@ -48,7 +48,7 @@ def divide(given: Mapping[Split, Images], data: ImageSet, preparation: Preparati
         _leave_out_copies(division, preparation.keep_copies)
     if "train" in given and (len(given) < 3 or not data.ordered):
         _hold_out(division, preparation, data.ordered)
-    for split in ("train", "validation", "test"):
+    for split in SPLITS:
         division.splits.setdefault(split, (next(iter(given.values())), np.empty(0, np.int64)))
     if not len(division.labels("test")):
         raise InputError(f"{data.name} has no test images. Add some, or raise --test-share.")
@@ -114,7 +114,7 @@ def _check_what_is_left(division: Division, data: ImageSet, given: Mapping[Split
         )
     for split in division.splits:
         counts = np.bincount(division.labels(split), minlength=len(data.classes))
-        lacking = [data.classes[label] for label in np.flatnonzero(counts == 0)]
+        lacking = [data.classes[label] for label in np.flatnonzero(counts == 0).tolist()]
         way = "" if split in given else f" To hold out more images, raise --{split}-share."
         if split == "validation" and counts.sum() < _FEW:
             division.remarks.append(

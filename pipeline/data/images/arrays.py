@@ -1,5 +1,6 @@
 """Splits that come as arrays, in any of the usual layouts and types."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
@@ -27,7 +28,7 @@ class ArrayImages:
     @cached_property
     def digests(self) -> np.ndarray:
         blocks = self._blocks(self.readable_rows)
-        return image_digests(image for block in blocks for image in block)
+        return image_digests(itertools.chain.from_iterable(blocks))
 
     def name(self, row: int) -> str:
         return f"{self._title} image {row}"
@@ -40,7 +41,8 @@ class ArrayImages:
 
     def _blocks(self, rows: np.ndarray, shape: tuple[int, ...] = ()) -> Iterator[np.ndarray]:
         for part in in_blocks(rows, shape or self._images.shape[1:]):
-            block = self._images[part]
+            is_span = (np.diff(part) == 1).all()  # A slice needs no copy.
+            block = self._images[slice(part[0], part[-1] + 1) if is_span else part]
             if block.dtype != np.uint8 or self._range:
                 block = to_eight_bits(block, self._range, f"The {self._title} split")
             yield np.ascontiguousarray(block)

@@ -11,7 +11,7 @@ def image_digest(pixels: np.ndarray) -> int:
     if pixels.shape[2] == 1:
         pixels = np.concatenate([pixels] * 3, axis=2)
     digest = hashlib.sha256(b"%d %d " % pixels.shape[:2])
-    digest.update(np.ascontiguousarray(pixels))
+    digest.update(np.ascontiguousarray(pixels).data)
     return int.from_bytes(digest.digest()[:8])
 
 

@@ -77,9 +77,9 @@ def _load(path: Path) -> dict[str, np.ndarray]:
                 is_used = _role(file.stem) or file.stem in _CLASSES
                 arrays[file.stem] = np.load(file, mmap_mode="r") if is_used else np.empty(0)
             return arrays
-        with path.open("rb") as start:
-            refuse_web_page(start.read(64), path)
-        with np.lib.npyio.NpzFile(path) as archive:
+        with path.open("rb") as opened:
+            refuse_web_page(opened.read(64), path)
+            archive = np.lib.npyio.NpzFile(opened)
             for name in archive:
                 is_used = _role(name) or name in _CLASSES
                 arrays[name] = np.asarray(archive[name]) if is_used else np.empty(0)

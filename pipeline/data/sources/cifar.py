@@ -42,7 +42,8 @@ class _Cifar(StandardSource):
 
     def _from_records(self, batches: Mapping[str, np.ndarray], path: Path) -> ImageSet:
         matches = {
-            name: hashlib.sha1(records).hexdigest() == self.checksums[name.removesuffix(".bin")]
+            name: hashlib.sha1(records.data).hexdigest()
+            == self.checksums[name.removesuffix(".bin")]
             for name, records in batches.items()
         }
         *train, test = batches.values()
