@@ -14,7 +14,7 @@ from pipeline.threats import Threat
 
 log = logging.getLogger(__name__)
 
-SMALLEST_BATCH = 4
+SMALLEST_BATCH = 2
 
 
 def batch_shapes(batch_size: int) -> list[int]:
@@ -82,7 +82,7 @@ class Stepper:
 
     def _replay(self, graphs: Graphs, model: Model, rule: StepRule, restarts: Restarts) -> Restarts:
         rows, calls = len(restarts.clean), 0
-        if (key := (rule, rows)) not in self._buffers:
+        if is_new := (key := (rule, rows)) not in self._buffers:
             self._buffers[key] = Restarts(*map(torch.empty_like, restarts))
         buffers = self._buffers[key]
 
@@ -96,10 +96,22 @@ class Stepper:
             load(rule.step(model, self._threat, buffers))
 
         load(restarts)
-        for _ in range(rule.steps):
+        for _ in range(rule.steps - 1):
             graphs.run(key, step)
+        # A wrong replay would only weaken the attack, unnoticed. So each graph is checked once.
+        expected = rule.step(model, self._threat, buffers) if is_new else None
+        graphs.run(key, step)
         # A replay does not call the model, so one that counts its passes has to be told.
         if count := getattr(self._model, "replayed", None):
             replayed = rows * (rule.steps - calls)
             count(replayed, replayed * rule.backward_passes)
+        if expected and not _agree(buffers, expected):
+            raise CaptureError("a replayed step differed from the same step taken directly")
         return buffers
+
+
+def _agree(found: Restarts, expected: Restarts) -> bool:
+    """Whether the points are nearly the same, as some GPU kernels add in no fixed order."""
+    difference = (found.point - expected.point).abs() + (found.best - expected.best).abs()
+    is_near = difference.sum() <= 0.02 * (expected.point - expected.clean).abs().sum()
+    return bool(is_near) and found.best_margin.allclose(expected.best_margin, rtol=0.02)

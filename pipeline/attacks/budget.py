@@ -44,6 +44,8 @@ class Budget:
         # Any rule's finds show that the opening was not enough, and so earn a little for all.
         earned += 0.2 * (first_survivors - survivors)
         left = effort * earned + 4 * self.finds - self.spent
+        if self.last_success >= 0.05:
+            left = max(left, self.last_width)
         is_in_vain = self.spent_in_vain >= effort * self.limit * survivors
         # Ever smaller rounds would add many calls of the model for little work.
         if is_in_vain or left < max(2, 0.6 * self.last_width):

@@ -76,7 +76,7 @@ def test_a_large_pool_takes_few_calls_of_few_shapes():
     counted = Wrapped(model, before=lambda batch: sizes.update([len(batch)]) or batch)
     with evaluating(counted, images.device) as metered:
         fast_attack(metered, images, labels, make_threat("linf", 0.01), 0, 250)
-    assert set(sizes) <= {4, 8, 16, 32, 64, 128, 250}
+    assert set(sizes) <= {2, 4, 8, 16, 32, 64, 128, 250}
     assert sizes.total() < 400
     assert 128 * sizes[128] + 250 * sizes[250] > 2 * sum(size * sizes[size] for size in range(128))
 
@@ -146,6 +146,17 @@ def test_a_gpu_replays_most_steps_and_counts_the_passes_that_it_would_without_gr
         results.append((counts.replays, metered.passes))
     (replays, passes), (no_replays, eager_passes) = results
     assert replays > 80 and no_replays == 0
-    # The two steps before the capture that failed, and that one, were taken again.
-    assert 0 < eager_passes.forward - passes.forward <= 3 * 8
-    assert 0 < eager_passes.backward - passes.backward <= 2 * 8
+    # They differ by one check of each graph, and by the steps before the capture that failed.
+    assert abs(eager_passes.forward - passes.forward) <= 4 * 8 < passes.forward / 10
+    assert abs(eager_passes.backward - passes.backward) <= 4 * 8
+
+
+@simulated(capture="wrong")
+def test_a_graph_that_replays_wrongly_is_dropped():
+    from tests.simulated_gpu.runtime import counting
+
+    model, images, labels = linear_problem(3, count=8, side=3)
+    with counting() as counts:
+        survivors(model.cuda(), images.cuda(), labels.cuda(), make_threat("linf", 0.02))
+    # With sound graphs, it replays over a hundred steps.
+    assert 0 < counts.replays < 40
