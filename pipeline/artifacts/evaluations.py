@@ -47,6 +47,7 @@ class ModelInfo(BaseModel):
     unfinished: bool = False  # whether the run had further to go when these weights were taken
     recipe: Recipe | None = None
     collapse: str | None = None
+    lineage: str | None = None  # a hash of its layers and training data, equal among seeds
     classes: list[str] | None = Field(default=None, exclude=True)
     seen: SeenImages | None = Field(default=None, exclude=True, repr=False)
 

@@ -101,5 +101,14 @@ class Record(BaseModel):
     def read(cls, path: Path) -> Self:
         return cls.parse(path.read_bytes(), path)
 
+    @classmethod
+    def check_may_replace(cls, path: Path | None) -> None:
+        """Refuse an --out that exists, unless it is an earlier record of this kind."""
+        try:
+            if path and path.is_file() and path.stat().st_size:
+                cls.read(path)
+        except InputError:
+            raise InputError(f"--out {path} holds something else. Name another file.") from None
+
     def write(self, path: Path) -> None:
         write_text(path, self.model_dump_json(indent=2) + "\n")

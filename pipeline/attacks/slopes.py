@@ -40,6 +40,11 @@ class Slopes:
         larger = predicted.norm(dim=1).maximum(measured.norm(dim=1))
         return ((predicted - measured).norm(dim=1) / larger).nan_to_num(0)
 
+    def changed_classes(self, threat: Threat, sign: int) -> Tensor:
+        """Which images change their class after one full step up the gradient, or down it."""
+        stepped = threat.steepest(self._images, sign * self._gradient)
+        return self._logits(stepped).argmax(1) != self._best
+
     def survivors(self, threat: Threat) -> int:
         """How many of the images keep their class under a short gradient attack."""
         batches = zip(

@@ -31,6 +31,7 @@ def bench(
     from pipeline.runtime.world import joined_world
     from pipeline.training import bench as timing
 
+    timing.Bench.check_may_replace(out)
     dataset = open_dataset(data) if data else Noise(settings.data.made_for)
     with joined_world() as world, out_of_memory_explained("Lower train.micro_batch."):
         found = timing.bench(settings, dataset, world, seconds)

@@ -27,11 +27,12 @@ def masking(
 ) -> None:
     """Check whether a model only hides its gradients."""
     from pipeline.evaluation.jobs import open_job
-    from pipeline.evaluation.masking import check_masking
+    from pipeline.evaluation.masking import MaskingReport, check_masking
     from pipeline.reporting.terminal import print_grid
     from pipeline.runtime.tuning import tune_process
     from pipeline.runtime.world import World
 
+    MaskingReport.check_may_replace(out)
     device = World.from_environment().device
     tune_process(device)
     job, other = open_job(request, device), None

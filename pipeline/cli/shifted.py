@@ -14,10 +14,11 @@ def shifted(
     out: options.JsonOut = None,
 ) -> None:
     """Measure accuracy on a shifted test set, such as CIFAR-10-C."""
-    from pipeline.evaluation.shifted import score_shifted
+    from pipeline.evaluation.shifted import ShiftedReport, score_shifted
     from pipeline.reporting.terminal import print_grid
     from pipeline.runtime.world import World
 
+    ShiftedReport.check_may_replace(out)
     report = score_shifted(request, data, World.from_environment().device)
     levels = max(map(len, report.accuracy.values()))
     print_grid(

@@ -10,7 +10,6 @@ from pipeline.artifacts.runs import RunFolder
 from pipeline.artifacts.seen import NOT_RECORDED, SEEN_FILE, SeenImages
 from pipeline.config.recipe import DataSettings
 from pipeline.data.dataset import Dataset
-from pipeline.data.images.digests import image_digests
 from pipeline.data.loading.extra import ExtraImages
 from pipeline.data.names import some
 from pipeline.data.opening import read_dataset
@@ -90,15 +89,6 @@ def check_unseen(seen: SeenImages | None, dataset: Dataset) -> list[str]:
         trained, validated = trained & ~published, validated & ~published
     files = dataset.test_files() if isinstance(dataset, Store) and trained.any() else []
     return doubts + _judge(trained, validated, files)
-
-
-def check_unseen_pixels(seen: SeenImages | None, pixels: np.ndarray) -> list[str]:
-    """The same check, for uint8 images of shape (count, height, width, channels)."""
-    if seen is None:
-        return []
-    test = image_digests(pixels)
-    trained, validated = (np.isin(test, digests) for digests in seen.digests())
-    return _judge(trained, validated, [])
 
 
 def _judge(trained: np.ndarray, validated: np.ndarray, files: list[str]) -> list[str]:

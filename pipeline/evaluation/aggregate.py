@@ -26,7 +26,12 @@ from pipeline.artifacts.files import remove_partial_files, replacing
 from pipeline.artifacts.locks import locked
 from pipeline.config.values import spans
 from pipeline.errors import InputError
-from pipeline.evaluation.doubts import chance_doubts, prediction_doubts, training_doubts
+from pipeline.evaluation.doubts import (
+    chance_doubts,
+    order_doubts,
+    prediction_doubts,
+    training_doubts,
+)
 
 CURVE_MULTIPLES = (0.5, 1.0, 1.5, 2.0)
 
@@ -81,6 +86,7 @@ def summarise(
         *(gradients.warnings if gradients else []),
         *plan.warnings,
         *training_doubts(plan.model),
+        *order_doubts(labels, plan.data.test_images, len(classes)),
         *chance_doubts(clean.mean(), plan.images, len(classes)),
         *(
             prediction_doubts(labels, joined("prediction"), classes)

@@ -40,7 +40,13 @@ def with_classes(
     with evaluating(model, images.device) as metered:
         outputs = check_model(metered, images, classes=2).shape[1]
         if places := logits_for(classes, info, outputs):
-            log.info("Keeping the logits of the data's %d classes, of %d.", len(places), outputs)
+            # Restricting an ImageNet model to a subset is what ImageNet-100's figures mean.
+            is_easier = len(places) < outputs != len(all_classes())
+            log.log(
+                logging.WARNING if is_easier else logging.INFO,
+                f"Keeping the logits of the data's {len(places)} classes, of {outputs}."
+                + (" No attack can aim at the others, so accuracy is higher." if is_easier else ""),
+            )
             return KeptLogits(model, torch.tensor(places, device=images.device))
         if (
             outputs > len(classes)

@@ -52,6 +52,18 @@ def chance_doubts(clean: float, images: int, classes: int) -> list[str]:
     ]
 
 
+def order_doubts(labels: np.ndarray, test_images: int | None, classes: int) -> list[str]:
+    """The first images of a test set that is sorted by class are no sample of it."""
+    present, runs = len(np.unique(labels)), 1 + int((labels[1:] != labels[:-1]).sum())
+    is_part = _FEWEST_IMAGES <= len(labels) < (test_images or 0)
+    if is_part and runs == present < min(classes, len(labels) / 2):
+        return [
+            f"The test set seems to be sorted by class: these {len(labels):,} images hold only "
+            f"{present} of its {classes} classes. Evaluate all of it, or shuffle it first."
+        ]
+    return []
+
+
 def prediction_doubts(
     labels: np.ndarray, predictions: np.ndarray, classes: Sequence[str]
 ) -> list[str]:

@@ -19,6 +19,7 @@ _TINY_STEP = _LEVEL / 64
 _WRONG = 0.2  # the error, on a quarter of the images, of a gradient that is not the model's own
 _POOR = 0.45  # the median error of a gradient that is a poor guide over half the radius
 _FEWEST_SURVIVORS = 4
+_FEWEST_REVERSED = 3
 
 _ADVICE = (
     f"Gradient attacks can fail on such a model whether or not it is robust, so {INFLATED}. "
@@ -68,7 +69,18 @@ def check_gradients(
                 f"The model's gradient is a poor guide to its outputs at the {threat.label} radius "
                 f"(error {error:.2f}). {_ADVICE}"
             )
+        if not warnings and _points_backwards(slopes, threat):
+            warnings.append(
+                f"At the {threat.label} radius, a step against the model's gradient breaks more "
+                f"images than a step along it, as when its logits are altered on purpose. {_ADVICE}"
+            )
     return GradientCheck(errors=errors, warnings=warnings)
+
+
+def _points_backwards(slopes: Slopes, threat: Threat) -> bool:
+    """An exact gradient can still lead away from the boundary, which only decisions reveal."""
+    along, against = (slopes.changed_classes(threat, sign) for sign in (1, -1))
+    return int((against & ~along).sum()) >= max(_FEWEST_REVERSED, int((along & ~against).sum()) + 1)
 
 
 def has_zero_gradient(model: Model, images: Tensor, labels: Tensor, batch_size: int) -> bool:

@@ -35,7 +35,7 @@ def check_model(model: Metered, images: Tensor, classes: int) -> Tensor:
     images = images[:_IMAGES]
     try:
         outputs = model.module(images.clone())
-        model.module(images[:1].clone())
+        alone = model.module(images[:1].clone())
     except Exception as error:
         raise InputError(
             f"The model fails on float32 images of shape {tuple(images.shape)} or on one alone: "
@@ -45,6 +45,11 @@ def check_model(model: Metered, images: Tensor, classes: int) -> Tensor:
         is_tensor = isinstance(outputs, Tensor)
         found = f"shape {tuple(outputs.shape)}" if is_tensor else type(outputs).__name__
         raise InputError(f"The model returns {found}. It must return one row of logits an image.")
+    if alone.dim() != 2:
+        raise InputError(
+            f"For one image the model returns shape {tuple(alone.shape)}, and not one row of "
+            "logits. If it ends in `squeeze()`, use `flatten(1)`."
+        )
     if outputs.shape[1] < max(classes, 2):
         raise InputError(
             f"The model has {outputs.shape[1]} output(s), but the data needs {max(classes, 2)}, "

@@ -1,5 +1,6 @@
 """Whatever model the user names: a run, an export, a library's, or any network and checkpoint."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,10 @@ def describe(
 ) -> ModelInfo:
     tensors = {key: value for key, value in model.state_dict().items() if isinstance(value, Tensor)}
     known = {key: value for key, value in header or () if key in ModelInfo.model_fields}
+    if header:
+        layers = [type(layer).__name__ for layer in model.modules()]
+        facts = layers, [each.shape for each in tensors.values()], sorted(header.seen.data_sets)
+        known["lineage"] = hashlib.sha256(repr(facts).encode()).hexdigest()[:8]
     return ModelInfo(name=name, source=source, weights_sha256=tensor_digest(tensors), **known)
 
 

@@ -12,11 +12,13 @@ from pipeline.artifacts.behaviour import Behaviour
 from pipeline.artifacts.checkpoints import load_checkpoint
 from pipeline.artifacts.files import Record
 from pipeline.artifacts.headers import KEY, read_header
+from pipeline.artifacts.positions import newest_first
 from pipeline.artifacts.runs import RunFolder
 from pipeline.artifacts.seen import NOT_RECORDED, SeenImages
 from pipeline.artifacts.tensors import read_tensors, under, write_tensors
 from pipeline.config.names import is_built_in
 from pipeline.config.recipe import Recipe
+from pipeline.data.seen import seen_by
 from pipeline.errors import InputError
 from pipeline.models.behaviour import measure_behaviour
 from pipeline.models.classifier import Blueprint, Classifier, device_of
@@ -99,7 +101,10 @@ def load_model(run: str | PathLike[str], weights: str = "best") -> Classifier:
     validation union accuracy, or the last EMA if there was no validation), `last` (the last EMA)
     or `raw` (the last weights, not averaged).
     """
-    return read_weights(Path(run).expanduser(), weights)[0]
+    source = Path(run).expanduser()
+    model, header = read_weights(source, weights)
+    model.seen = seen_by(source, header.seen)
+    return model
 
 
 def _behaviour_of(model: Classifier, seed: int) -> Behaviour:
@@ -143,6 +148,11 @@ def _read_stored(source: Path, weights: str) -> tuple[State, WeightsHeader]:
     run = RunFolder(source.resolve().parent.parent)
     if run.exists() and source.resolve() in map(run.ema_file, ("best", "last")):
         return _read_run(run, source.resolve().stem)
+    if source in newest_first(source.parent):
+        raise InputError(
+            f"{source} holds the state from which training resumes. For its weights, name the "
+            "run's folder, with --weights raw or --weights last."
+        )
     return read_tensors(source, WeightsHeader)
 
 

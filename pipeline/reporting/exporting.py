@@ -10,7 +10,7 @@ from pipeline.data.seen import seen_by
 from pipeline.errors import InputError
 from pipeline.models.classifier import Classifier
 from pipeline.models.programs import save_program
-from pipeline.models.weights import WeightsHeader, read_weights, save_weights
+from pipeline.models.weights import WeightsHeader, is_foreign, read_weights, save_weights
 from pipeline.reporting.collecting import collect
 from pipeline.reporting.entries import Entry
 from pipeline.reporting.hub import write_hub_folder
@@ -27,6 +27,10 @@ def export_model(
     owner = RunFolder(out.resolve().parent.parent)
     if owner.exists() and out.resolve().parent == owner.checkpoints:
         raise InputError(f"--out {out} is among a run's own checkpoints. Export elsewhere.")
+    if kind == ".safetensors" and out.is_file() and is_foreign(out):
+        raise InputError(
+            f"--out {out} holds weights from elsewhere. Remove it, or export elsewhere."
+        )
     header = header.model_copy(update={"seen": seen_by(source, header.seen)})
     if kind == "folder":
         if not (entries := _evaluations_of(model, source, evaluations)):

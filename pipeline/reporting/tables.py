@@ -218,6 +218,7 @@ def _seed_rows(group: Sequence[Entry]) -> Iterator[Row]:
         if model.recipe:
             settings = flatten(model.recipe.identity()) | {
                 "seed": None,
+                "lineage": model.lineage,
                 "weights": model.weights,
                 "step": model.step if model.unfinished else "final",
                 "suite": results.suite,
@@ -236,6 +237,8 @@ def _seed_rows(group: Sequence[Entry]) -> Iterator[Row]:
             if key not in ("suite", "images")
             and any(other.get(key, value) != value for other, _ in repeated)
         ]
+        # The hash means nothing to a reader, so it is shown only if nothing else differs.
+        apart = [each for each in apart if not each.startswith("lineage=")] or apart
         rows = [_measured_row(entry) for entry in members]
         common = [name for name in rows[0].figures if all(name in row.figures for row in rows)]
         values = {name: [row.figures[name].value for row in rows] for name in common}

@@ -1,6 +1,7 @@
 """Whether a fast form of the step changed the state of training as the eager step did."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -36,6 +37,16 @@ def changes_by_part(
     return {
         part: torch.cat([each.detach().flatten().cpu() for each in values])
         for part, values in changes.items()
+    }
+
+
+def python_numbers(owners: Iterable[object]) -> dict[tuple[int, str], float]:
+    """The attributes that are plain numbers, such as a counter, which no replay would change."""
+    return {
+        (place, name): value
+        for place, owner in enumerate(owners)
+        for name, value in vars(owner).items()
+        if isinstance(value, int | float) and math.isfinite(value)
     }
 
 

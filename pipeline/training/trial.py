@@ -18,7 +18,7 @@ from pipeline.runtime.graphs import WARM_UP_RUNS, first_line
 from pipeline.runtime.precision import DTYPES
 from pipeline.runtime.randomness import seeded
 from pipeline.runtime.world import World
-from pipeline.training.agreement import Changes, changes_by_part, disagreement
+from pipeline.training.agreement import Changes, changes_by_part, disagreement, python_numbers
 from pipeline.training.forms import EAGER, FORMS, StepForm
 from pipeline.training.loader import own_micro_batches
 from pipeline.training.plan import TrainingPlan
@@ -129,7 +129,8 @@ class Trial:
         first = [each.clone() for each in weights]
         moved = [torch.zeros_like(each) for each in weights]
         before = {key: each.clone() for key, each in step_state(step, alone).items()}
-        seconds = []
+        owners = [step.method, *step.model.modules()]
+        numbers, seconds = python_numbers(owners), []
         for number in self._step_numbers():
             torch.cuda.synchronize()
             started = time.perf_counter()
@@ -139,6 +140,9 @@ class Trial:
             torch._foreach_add_(moved, torch._foreach_sub(weights, first))
             torch._foreach_copy_(weights, first)
         changes = changes_by_part(before, step_state(step, alone), moved)
+        now = python_numbers(owners)
+        moves = [float(now.get(key, 0) - value) for key, value in numbers.items()]
+        changes["Python numbers of the network or the method"] = torch.tensor(moves)
         timed = seconds[-len(seconds) // _ROUNDS * _TIMED_ROUNDS :]
         return _Result(sum(timed) / len(timed), changes)
 

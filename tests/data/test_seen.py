@@ -13,9 +13,10 @@ from benchmarks.made_up import WRITERS, random_splits
 from pipeline.artifacts.seen import NOT_RECORDED, SEEN_FILE, SeenImages
 from pipeline.data import seen as recording
 from pipeline.data.contents import make_contents
+from pipeline.data.images.digests import image_digests
 from pipeline.data.opening import open_dataset
 from pipeline.data.preparation import Preparation
-from pipeline.data.seen import check_unseen, check_unseen_pixels, seen_by
+from pipeline.data.seen import check_unseen, seen_by
 from pipeline.data.splits import ImageSet, Labelled
 from pipeline.errors import InputError
 from tests.support import train_here
@@ -99,11 +100,8 @@ def test_the_record_has_the_images_in_use_the_extra_ones_and_the_first_runs(
     first = train_here(tmp_path / "a", tmp_path / "first", *SHORT, "data.train_images=5")
     more = f"model.weights={first}", f"data.extra={tmp_path}/extra.npz", "data.validation_images=1"
     seen = record_of(train_here(tmp_path / "b", tmp_path / "second", *SHORT, *more))
-    with pytest.raises(InputError, match="trained on 11 of the 24"):
-        check_unseen_pixels(seen, train.images)
-    assert (
-        "1 of the 6 test images were the model's" in check_unseen_pixels(seen, train.images[18:])[0]
-    )
+    trained, validated = (np.isin(image_digests(train.images), each) for each in seen.digests())
+    assert (trained.sum(), validated[18:].sum(), trained[18:].sum()) == (11, 1, 0)
     with pytest.raises(InputError, match="trained on 2 of the 6"):
         check_unseen(seen, open_dataset(tmp_path / "b"))
     assert bool(check_unseen(seen, in_memory(test=test[2:]))) == (most_extra == 1)

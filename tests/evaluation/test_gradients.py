@@ -47,6 +47,21 @@ def jpeg(images):
     return torch.tensor(np.array(list(map(compressed, pixels)))).permute(0, 3, 1, 2) / 255
 
 
+def sawtooth(logits):
+    """Every decision is kept, but the gap between the best two falls wherever it truly rises."""
+    best, places = logits.topk(2)
+    gap = best[:, :1] - best[:, 1:]
+    return logits.scatter_add(1, places[:, :1], 3 * (gap.floor() + 1 - gap) + 1 - gap)
+
+
+def test_an_exact_gradient_that_leads_away_from_the_boundary_is_flagged():
+    model, images, _ = linear_problem(10)
+    altered = Wrapped(model, after=lambda logits: sawtooth(logits / 20))
+    with torch.no_grad():
+        found = check_gradients(altered, images, make_threats(RADII), 32)
+    assert "a step against the model's gradient" in found.warnings[0]
+
+
 MISLEADING = {
     "half detached": Mirrored,
     "a quarter detached": lambda model: Mirrored(model, weight=0.25),

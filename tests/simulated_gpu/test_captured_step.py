@@ -49,6 +49,18 @@ class WithPlantedFloat(NCAT):
         return super().loss(model, batch, adversary)
 
 
+class WithCounter(NCAT):
+    """Its loss is NCAT's for longer than any trial lasts."""
+
+    def setup(self, model):
+        self.calls = 0
+
+    def loss(self, model, batch, adversary):
+        self.calls += 1
+        assert self.calls < 1000
+        return super().loss(model, batch, adversary)
+
+
 PLANTED = f"method.name={__file__}:WithPlantedFloat"
 
 
@@ -167,6 +179,7 @@ def test_auto_keeps_a_right_graph_and_otherwise_runs_as_an_eager_run_does(source
     ]
     jobs += [
         job(tmp_path / "planted", ENDLESS, PLANTED, stop_after=1),
+        job(tmp_path / "counts", ENDLESS, f"method.name={__file__}:WithCounter", stop_after=1),
         job(tmp_path / "rounding", ENDLESS, stop_after=1, deterministic=False),
         job(tmp_path / "short", SHORT),
         job(tmp_path / "resumed", ENDLESS, stop_after=1, capture="wrong"),
@@ -182,6 +195,7 @@ def test_auto_keeps_a_right_graph_and_otherwise_runs_as_an_eager_run_does(source
         "forced": ["Capturing failed", "runs eagerly"],
         "wrong": ["runs eagerly", "disagreed"],
         "planted": ["runs eagerly", "disagreed"],
+        "counts": ["runs eagerly", "Python numbers"],
         "short": ["runs eagerly", "would not repay"],
     }
     for name, phrases in expected.items():

@@ -87,9 +87,17 @@ def _channels_last(images: np.ndarray, split: Split) -> np.ndarray:
 def _evident_range(arrays: list[np.ndarray], name: str) -> Range | None:
     """Arrays often hold 8-bit pixels in a wider type. Others must use the range of their type."""
     if not (wide := [images for images in arrays if images.dtype != np.uint8]):
+        if 0 < (peak := max(int(images[:1000].max()) for images in arrays)) < 16:
+            raise InputError(
+                f"The 8-bit images in {name} reach only {peak} of 255, so they would be nearly "
+                f"black. Give the value of white, as in --pixel-range {peak}, or 255 to keep them."
+            )
         return None
     is_whole = all((images[:100] % 1 == 0).all() for images in wide)
     if is_whole and 128 <= max(images.max() for images in wide) <= 255:
         return 0, 255
-    check_range_is_used(np.array([peak_of(image) for images in wide for image in images]), name)
+    peaks = [np.array([peak_of(image) for image in images]) for images in wide]
+    # One split may have been scaled otherwise than the rest. A few images do not show that.
+    for part in [np.concatenate(peaks), *(each for each in peaks if len(each) >= 10)]:
+        check_range_is_used(part, name)
     return None
