@@ -38,15 +38,15 @@ class Budget:
     def width(self, search: Search, first_survivors: int, effort: float) -> int:
         """The number of restarts in its next round, or 0 if it has not earned one."""
         survivors = search.survivors()
-        earned = self.least + self.allowance * first_survivors
+        earned = effort * (self.least + self.allowance * first_survivors)
         # By the square root, as the first few finds say the most about what else is there.
         earned += self.reward * math.sqrt(self.finds * len(search.points))
         # Any rule's finds show that the opening was not enough, and so earn a little for all.
         earned += 0.2 * (first_survivors - survivors)
-        left = effort * earned + 4 * self.finds - self.spent
+        left = earned + 4 * self.finds - self.spent
         if self.last_success >= 0.05:
             left = max(left, self.last_width)
-        is_in_vain = self.spent_in_vain >= effort * self.limit * survivors
+        is_in_vain = self.spent_in_vain >= self.limit * survivors
         # Ever smaller rounds would add many calls of the model for little work.
         if is_in_vain or left < max(2, 0.6 * self.last_width):
             return 0

@@ -61,7 +61,8 @@ def fast_attack(
     """For each image, the allowed point with the highest margin that was found.
 
     Frank–Wolfe breaks the easy images. Then several step rules compete for the near misses, a round
-    at a time, and each goes on for as long as its finds pay for it. `effort` scales their budgets.
+    at a time, and each goes on for as long as its finds pay for it. `effort` scales what they may
+    spend before they have found anything.
     """
     search, randomness = Search(model, images, labels, threat, batch_size), Randomness(seed)
     is_first = torch.arange(search.targets.shape[1], device=images.device) == 0
@@ -92,14 +93,14 @@ quick_attack = partial(fast_attack, effort=0.3)
 def _budgets(threat: Threat, error: float) -> list[Budget]:
     """The worse the gradient predicts the model, the more goes to rules that trust it less."""
     styles, smoothed = (SPARSE, SPARSE_SMOOTHED) if threat.sparse else (DENSE, DENSE_SMOOTHED)
-    # Plain restarts pay best where the gradient is rough but still of use.
+    # Restarts pay best where the gradient is rough but still of use.
     rugged = 1 + 6 * max(0, min(error, 0.4 - error))
     # Under a sparse threat, a few saturated pixels can do what no gradient near the image shows.
     allowance, misleading = rugged * (0.8 if threat.sparse else 0.2), min(error, 0.6) ** 3
     return [
         Budget(Annealed(20, styles), allowance, rugged, limit=16, least=8, focus=1),
         Budget(Annealed(48, styles), allowance / 4, rugged / 2, limit=8, least=2),
-        Budget(Annealed(64, smoothed), 10 * misleading, 1 + 35 * misleading, limit=24),
+        Budget(Annealed(64, smoothed), 10 * misleading, rugged**2 + 35 * misleading, limit=24),
         Budget(
             RandomSearch(32, refines=True), 0.01 + 40 * error**6, 1 + 40 * error**3, 160, least=2
         ),
