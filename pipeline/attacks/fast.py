@@ -74,7 +74,8 @@ def fast_attack(
 
     error = _gradient_error(model, images[~search.broken][:8], threat, batch_size)
     # Where the model is flat, a zero gradient predicts it perfectly, and is no guide at all.
-    budgets, survivors = _budgets(threat, max(error, search.flatness())), search.survivors()
+    budgets = _budgets(threat, max(error, search.flatness()), search.has_other_classes)
+    survivors = search.survivors()
     while True:
         widths = [budget.width(search, survivors, effort) for budget in budgets]
         if not any(widths):
@@ -90,9 +91,11 @@ def fast_attack(
 quick_attack = partial(fast_attack, effort=0.3)
 
 
-def _budgets(threat: Threat, error: float) -> list[Budget]:
+def _budgets(threat: Threat, error: float, has_other_classes: bool) -> list[Budget]:
     """The worse the gradient predicts the model, the more goes to rules that trust it less."""
     styles, smoothed = (SPARSE, SPARSE_SMOOTHED) if threat.sparse else (DENSE, DENSE_SMOOTHED)
+    if has_other_classes:  # Only an untargeted restart can reach those.
+        styles = tuple(style._replace(targeted=at % 2 == 0) for at, style in enumerate(styles))
     # Restarts pay best where the gradient is rough but still of use.
     rugged = 1 + 6 * max(0, min(error, 0.4 - error))
     # Under a sparse threat, a few saturated pixels can do what no gradient near the image shows.

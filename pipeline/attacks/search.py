@@ -40,9 +40,9 @@ class Search:
             _choose_targets(model, search_model, images[rows], labels[rows], threat)
             for rows in in_batches(everything, batch_size)
         ]
-        self.targets, self._clean, self._gain, self.broken = (
-            torch.cat(column)[: len(images)] for column in zip(*parts, strict=True)
-        )
+        *ranked, self.broken = (torch.cat(each)[: len(images)] for each in zip(*parts, strict=True))
+        self.targets, self._clean, self._gain = (each[:, :TARGETS] for each in ranked)
+        self.has_other_classes = ranked[0].shape[1] > TARGETS
         self.points, self._margin = images.clone(), self._clean.amax(1)
         self._reached = self._clean.clone()  # each pair's highest margin
         self._was_tried = torch.zeros_like(self.targets, dtype=torch.bool)
@@ -118,9 +118,10 @@ class Search:
 def _choose_targets(
     model: Model, search_model: Model, images: Tensor, labels: Tensor, threat: Threat
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The wrong classes that a linear model would reach first, as in MALT (Melamed et al., 2024).
+    """The likeliest wrong classes, in the order in which a linear model would reach them.
 
-    Returns them, their margins, what each margin would gain, and which images are wrong already.
+    This is the idea of MALT. Returns the classes, their margins, what each margin would gain, and
+    which images are wrong already.
     """
     logits = model(images)
     candidates = wrong_classes(logits, labels, CANDIDATES)
@@ -140,6 +141,6 @@ def _choose_targets(
         gradient = gradient.contiguous()
         gains.append(dot(gradient, threat.steepest(images, gradient) - images))
     gain = torch.stack(gains, dim=1)
-    order = (-margins / gain).nan_to_num(0).argsort(stable=True)[:, :TARGETS]
+    order = (-margins / gain).nan_to_num(0).argsort(stable=True)
     targets, margins, gain = (each.gather(1, order) for each in (candidates, margins, gain))
     return targets, margins, gain, logits.argmax(1) != labels
