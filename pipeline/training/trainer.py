@@ -40,7 +40,7 @@ class Trainer:
         self._validator = Validator(plan, step, position, monitor, world)
         self._checkpointer = Checkpointer(run, plan, step, world)
         self._done = position.step
-        self._restart_clock()
+        self._clock, self._timed_steps = time.perf_counter(), 0
 
     def train(self) -> None:
         """Raises `Stopped`, with a checkpoint saved, if it is asked to stop."""
@@ -127,7 +127,7 @@ class Trainer:
 
     def _restart_clock(self) -> None:
         self._clock, self._loader.seconds_waited = time.perf_counter(), 0.0
-        self._timed_steps: int = 0
+        self._timed_steps = 0
 
     def _report(self) -> str:
         """Send the figures to the monitor, and return a note for the progress bar."""

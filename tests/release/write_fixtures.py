@@ -16,12 +16,12 @@ import numpy as np
 import torch
 import typer
 from PIL import Image
+from pipeline.config.catalog import METHODS
 from pipeline.config.loading import load_recipe
 
 import pipeline
 from launchers.cli import app as launcher
 from pipeline.cli import app
-from pipeline.config.catalog import METHODS
 from pipeline.errors import Stopped
 from pipeline.runtime.stopping import StopRequest
 from pipeline.runtime.world import World
