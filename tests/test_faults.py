@@ -220,4 +220,6 @@ def test_memory_threads_and_open_files_stay_flat_over_200_epochs(store, tmp_path
     train_here(store, tmp_path, *short)
     early, late = (list(map(max, zip(*part, strict=True))) for part in (seen[3:8], seen[-5:]))
     assert late[0] - early[0] < 20e6
-    assert late[1] <= early[1] + 1 and late[2] <= early[2]
+    assert late[1] <= early[1] + 1
+    # The lock's heartbeat opens a file for a moment, so the least count is the one that matters.
+    assert min(each[2] for each in seen[-5:]) <= min(each[2] for each in seen[3:8])

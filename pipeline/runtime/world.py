@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -70,16 +70,18 @@ class World:
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Do the work on rank 0. Every rank gets its result, or its error."""
-        outcome: Any = None
-        if self.is_main:
-            try:
-                outcome = work()
-            except (PipelineError, OSError) as error:
-                outcome = error
-        outcome = self.gather(outcome)[0]
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+        return self.gather(self.on_all(work if self.is_main else lambda: cast(T, None)))[0]
+
+    def on_all(self, work: Callable[[], T]) -> T:
+        """Do the work on every rank. If it fails on any, all of them raise that error together."""
+        result, failure = cast(T, None), None
+        try:
+            result = work()
+        except (PipelineError, OSError) as error:
+            failure = error
+        if first := next(filter(None, self.gather(failure)), None):
+            raise first
+        return result
 
 
 @contextmanager
@@ -109,8 +111,8 @@ def joined_world() -> Iterator[World]:
 def _leave() -> None:
     if dist.is_initialized():
         # A gloo thread needs the GIL to free its last tensor, and aborts the process if Python is
-        # already shutting down. Destroying the group joins the threads, unless DDP still holds it,
-        # as it does through a traceback; the pause is for that case.
+        # already shutting down. Destroying the group joins the threads, unless a traceback still
+        # holds it; the pause is for that case.
         gc.collect()
         dist.destroy_process_group()
         time.sleep(0.5)

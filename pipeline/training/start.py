@@ -37,8 +37,8 @@ log = logging.getLogger(__name__)
 def train(requested: Recipe, data: Path, out: Path, world: World, stop: StopRequest) -> None:
     """Train to the end, or raise `Stopped` with a checkpoint saved. Every rank calls this."""
     run = RunFolder(out)
-    plan = plan_training(requested, open_dataset(data), world.size, run)
-    run.check_nothing_is_lost(newest_step(run.checkpoints))
+    plan = world.on_all(lambda: plan_training(requested, open_dataset(data), world.size, run))
+    world.on_main(lambda: run.check_nothing_is_lost(newest_step(run.checkpoints)))
     precision = choose_precision(plan.recipe.train.precision, world)
     first_batch = TrainingLoader(plan, world).first_batch()
     tune_process(world.device)
@@ -50,7 +50,7 @@ def train(requested: Recipe, data: Path, out: Path, world: World, stop: StopRequ
     step = TrainingStep(model, plan, world, precision)
 
     with ExitStack() as held:
-        world.gather(None)  # No rank may still be planning when rank 0 begins to write.
+        world.gather(None)  # No rank may still be reading the folder when rank 0 begins to write.
         world.on_main(lambda: _take_folder(run, plan, data, world, held))
         position = _resume(run, step, world)
         forms = world.on_main(lambda: run.record().step_forms)

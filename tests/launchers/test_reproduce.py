@@ -53,4 +53,4 @@ def test_a_local_table_fine_tunes_one_row_from_another_and_reports_both(launch, 
     wait_for(lambda: not live_tasks(LaunchFolder.inside(tmp_path)), 300)
     with (tmp_path / "report/report.csv").open() as file:
         assert [row["model"] for row in csv.DictReader(file)][:2] == ["pgd", "eat"]
-    assert "Accuracy against cost" in (tmp_path / "report/report.html").read_text()
+    assert list((tmp_path / "report/report-figures").glob("union-by-cost*.svg"))

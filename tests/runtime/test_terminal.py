@@ -26,6 +26,8 @@ def in_terminal(*words, ranks=None):
     job = psutil.Popen(
         ["setsid", "--ctty", *command(*words, ranks=ranks)],
         env=os.environ | ENVIRONMENT | {"TERM": "xterm"},
+        # If the tests run under nohup, the job would inherit that and rightly go on.
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
         **dict.fromkeys(["stdin", "stdout", "stderr"], terminal),
     )
     os.close(terminal)
