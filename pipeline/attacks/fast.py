@@ -21,13 +21,13 @@ OPENING = FrankWolfe(5)
 POLISH = Annealed(12, (Style(0.7, momentum=0.5, resumes=True),), refines=True)
 
 # The restarts of a pair take the styles in turn, since each finds images that the others miss.
-DENSE = (
+DENSE: tuple[Style, ...] = (
     Style(3, noise=0.7, momentum=0.6),
     Style(5, scale=1.5),
     Style(20, scale=4),
     Style(1, noise=0.3, momentum=0.5, resumes=True),
 )
-SPARSE = (
+SPARSE: tuple[Style, ...] = (
     Style(4, scale=3, noise=0.05),
     Style(12, scale=3, noise=0.05, momentum=0.6),
     Style(8, scale=8),
