@@ -113,7 +113,8 @@ def test_passes_are_counted_as_a_model_sees_them():
     passes = pipeline.evaluate(Wrapped(model, before=count), images, labels, RADII, "fast").passes
     # The checks before the attacks are not counted. They take the gradients of 6 and 64 images.
     assert seen["backward"] == passes.backward + 70
-    assert 0 < seen["forward"] - passes.forward < 1300
+    # Their forward passes are 352 and 320 a threat for the gradients, and under 100 for the rest.
+    assert 0 <= seen["forward"] - passes.forward - (352 + 320 * len(RADII)) < 100
 
 
 @pytest.mark.parametrize(("norm", "radius"), [("l2", 1), ("l1", 10)])

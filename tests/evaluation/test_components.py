@@ -33,7 +33,7 @@ def test_the_example_is_evaluated_from_a_copy_and_reported_without_it(cli, train
 
     mine.write_text(f"# a comment\n{EXAMPLE.read_text()}")
     cli(*words)
-    mine.write_text(EXAMPLE.read_text().replace("steps=20", "steps=2"))
+    mine.write_text(EXAMPLE.read_text().replace("steps: int = 20", "steps: int = 2"))
     assert "suite's code is" in cli(*words, status=2)
 
     mine.unlink()
