@@ -2,6 +2,7 @@ from .apgd import apgd_attack as apgd_attack
 from .gradient import input_gradient as input_gradient
 from .gradient import kl_divergence as kl_divergence
 from .gradient import margin as margin
+from .gradient import soft_margin as soft_margin
 from .gradient import worst_of as worst_of
 from .nuclear import nuclear_objective as nuclear_objective
 from .nuclear import single_step as single_step

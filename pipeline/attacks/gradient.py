@@ -23,8 +23,13 @@ class GradientHook(ABC):
     def see(self, gradient: Tensor) -> None: ...
 
 
-def input_gradient(model: Model, images: Tensor, objective: Objective) -> tuple[Tensor, Tensor]:
-    """The logits, and the gradient of `objective(logits)`, summed, by the images."""
+def input_gradient(
+    model: Model, images: Tensor, objective: Objective, *, keep_graph: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The logits, and the gradient of `objective(logits)`, summed, by the images.
+
+    With `keep_graph`, the logits can still be trained on.
+    """
 
     def total(points: Tensor) -> tuple[Tensor, Tensor]:
         logits = model(points)
@@ -37,10 +42,10 @@ def input_gradient(model: Model, images: Tensor, objective: Objective) -> tuple[
         images = images.detach().requires_grad_()
         with torch.enable_grad():
             value, logits = total(images)
-            (gradient,) = torch.autograd.grad(value, images)
+            (gradient,) = torch.autograd.grad(value, images, retain_graph=keep_graph)
     if isinstance(model, GradientHook):
         model.see(gradient)
-    return logits.detach(), gradient.detach().contiguous()
+    return logits if keep_graph else logits.detach(), gradient.detach().contiguous()
 
 
 def losses_for(labels: Tensor) -> Objective:
@@ -74,6 +79,12 @@ def margin(logits: Tensor, labels: Tensor, targets: Tensor | None = None) -> Ten
     if targets is None:
         targets = wrong_classes(logits, labels, 1)[:, 0]
     return (logits.gather(1, targets[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
+
+
+def soft_margin(logits: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """As `margin`, with a smooth maximum, so that every close wrong class has a gradient."""
+    others = logits.scatter(1, labels[:, None], -torch.inf) / temperature
+    return temperature * others.logsumexp(1) - logits.gather(1, labels[:, None])[:, 0]
 
 
 def wrong_classes(logits: Tensor, labels: Tensor, at_most: int) -> Tensor:

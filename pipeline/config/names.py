@@ -13,7 +13,7 @@ ACTIVATIONS = {"relu": "ReLU", "silu": "SiLU", "gelu": "GELU", "elu": "ELU", "so
 PRETRAINED = "pretrained"
 
 _LIBRARY = re.compile(r"(timm|torchvision):[\w.-]+|hf:.+")
-_WIDE = re.compile(r"wrn-(\d{1,3})-([1-9]\d?)")
+_SIZED = re.compile(r"wrn-\d{1,3}-[1-9]\d?|mirror-\d{1,2}-[1-9]\d{0,3}")
 
 
 def library_model(name: str) -> tuple[str, str] | None:
@@ -22,14 +22,16 @@ def library_model(name: str) -> tuple[str, str] | None:
     return (library, model) if _LIBRARY.fullmatch(name) else None
 
 
-def wide_resnet_size(name: str) -> tuple[int, int] | None:
-    """The depth and the width in `wrn-28-10`."""
-    match = _WIDE.fullmatch(name)
-    return (int(match[1]), int(match[2])) if match else None
+def family_and_size(name: str) -> tuple[str, int, int] | None:
+    """The family, the depth and the width in `wrn-28-10` or `mirror-2-64`."""
+    if not _SIZED.fullmatch(name):
+        return None
+    family, depth, width = name.split("-")
+    return family, int(depth), int(width)
 
 
 def is_built_in(name: str) -> bool:
-    return name in MODELS or bool(wide_resnet_size(name))
+    return name in MODELS or bool(family_and_size(name))
 
 
 def is_factory(name: str) -> bool:
@@ -41,10 +43,13 @@ def is_factory(name: str) -> bool:
 
 def architecture(name: str) -> str:
     """A recipe's `model.name`, checked."""
-    if (size := wide_resnet_size(name)) and (size[0] < 10 or size[0] % 6 != 4):
-        raise InputError("a WideResNet's depth is 10, 16, 22, 28 and so on.")
+    match family_and_size(name):
+        case "wrn", depth, _ if depth < 10 or depth % 6 != 4:
+            raise InputError("a WideResNet's depth is 10, 16, 22, 28 and so on.")
+        case "mirror", _, width if width % 4:
+            raise InputError("a mirror network's width is a multiple of 4, as in mirror-2-64.")
     if not (name == "auto" or is_built_in(name) or library_model(name) or is_factory(name)):
-        forms = ["wrn-28-10", "torchvision:resnet50", "timm:NAME", "hf:NAME"]
+        forms = ["wrn-28-10", "mirror-2-64", "torchvision:resnet50", "timm:NAME", "hf:NAME"]
         choices = [*MODELS, *forms, "FILE.py:Name", "module:Name"]
         raise InputError(f"unknown name. {suggest(name, choices)}")
     return name

@@ -8,6 +8,7 @@ from pipeline.config.recipe import Cost, MethodSection
 from pipeline.methods.apgd import APGD, EAT, SAT
 from pipeline.methods.base import Method
 from pipeline.methods.fgsm import NFGSM, RFGSM
+from pipeline.methods.mast import MAST
 from pipeline.methods.ncat import NCAT
 from pipeline.methods.ncat_variants import NCATAverage, NuAT
 from pipeline.methods.pat import PAT
@@ -24,6 +25,7 @@ METHODS: Registry[Method] = Registry(
         "ncat": NCAT,
         "nuat": NuAT,
         "ncat-avg": NCATAverage,
+        "mast": MAST,
         "plain": Plain,
         "rfgsm": RFGSM,
         "nfgsm": NFGSM,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from pipeline.attacks.gradient import GradientHook
+from pipeline.attacks.gradient import GradientHook, Objective, input_gradient
 from pipeline.methods.batch_norm import RunningStatistics, untracked_buffers
 from pipeline.models.convolution import cast_weights
 from pipeline.runtime.modes import evaluation_mode
@@ -32,12 +32,17 @@ class ModelUnderAttack(GradientHook):
     """What an attack calls. Its passes give no weight gradients, and change no buffer."""
 
     def __init__(
-        self, module: nn.Module, dtype: torch.dtype, loss_scale: Tensor | None, run: Pass
+        self,
+        module: nn.Module,
+        dtype: torch.dtype,
+        loss_scale: Tensor | None,
+        run: Pass,
+        overflows: list[Tensor],
     ) -> None:
         self.module, self._dtype, self._loss_scale, self._run = module, dtype, loss_scale, run
         # The weights are cast once, and not at every step of the attack.
         self._weights = cast_weights(module, dtype)
-        self.overflows: list[Tensor] = []
+        self._overflows = overflows  # for each scaled gradient, whether it overflowed
 
     def __call__(self, images: Tensor) -> Tensor:
         state = self._weights | untracked_buffers(self.module)
@@ -50,7 +55,7 @@ class ModelUnderAttack(GradientHook):
 
     def see(self, gradient: Tensor) -> None:
         if self._loss_scale is not None:
-            self.overflows.append(~gradient.isfinite().all())
+            self._overflows.append(~gradient.isfinite().all())
 
     @contextmanager
     def in_evaluation_mode(self) -> Iterator["ModelUnderAttack"]:
@@ -61,7 +66,7 @@ class ModelUnderAttack(GradientHook):
         """
         dtype = torch.float32 if self._dtype == torch.float16 else self._dtype
         with evaluation_mode(self.module):
-            yield ModelUnderAttack(self.module, dtype, None, run_pass)
+            yield ModelUnderAttack(self.module, dtype, None, run_pass, [])
 
 
 class TrainingModel:
@@ -85,6 +90,7 @@ class TrainingModel:
         self._dtype, self._loss_scale, self._run = dtype, loss_scale, run
         self._running_statistics = running_statistics
         self._under_attack: ModelUnderAttack | None = None
+        self._overflows: list[Tensor] = []
         self._found: list[Any] = []
         self._repeat: tuple[Mapping[str, Tensor], Iterator[Any]] | None = None
 
@@ -95,6 +101,22 @@ class TrainingModel:
             return self._run(self.module, self._dtype, {}, images)
         with self._running_statistics.collecting(self.batch_statistics) as buffers:
             return self._run(self.module, self._dtype, buffers, images)
+
+    def with_input_gradient(self, images: Tensor, objective: Objective) -> tuple[Tensor, Tensor]:
+        """Logits to train on, and an attack's gradient from the same forward pass.
+
+        Use only the gradient's direction, as in fp16 it is scaled.
+        """
+        if self._repeat:
+            return self(images), next(self._repeat[1])
+        scale = 1 if self._loss_scale is None else self._loss_scale
+        logits, gradient = input_gradient(
+            self, images, lambda logits: scale * objective(logits), keep_graph=True
+        )
+        if self._loss_scale is not None:
+            self._overflows.append(~gradient.isfinite().all())
+        self._found.append(gradient)
+        return logits, gradient
 
     def with_weights(self, weights: Mapping[str, Tensor], images: Tensor) -> Tensor:
         """The logits under other values of the named parameters. No buffer is changed."""
@@ -112,7 +134,7 @@ class TrainingModel:
             return next(self._repeat[1])
         if self._under_attack is None:
             self._under_attack = ModelUnderAttack(
-                self.module, self._dtype, self._loss_scale, self._run
+                self.module, self._dtype, self._loss_scale, self._run, self._overflows
             )
         self._found.append(attack(self._under_attack, *arguments, **keywords))
         return self._found[-1]
@@ -126,6 +148,6 @@ class TrainingModel:
 
     def flag_overflow(self, loss: Tensor) -> Tensor:
         """The loss, with NaN gradients if an attack's overflowed, so that the step is skipped."""
-        if self._under_attack is None or not self._under_attack.overflows:
+        if not self._overflows:
             return loss
-        return loss * torch.where(torch.stack(self._under_attack.overflows).any(), torch.nan, 1)
+        return loss * torch.where(torch.stack(self._overflows).any(), torch.nan, 1)

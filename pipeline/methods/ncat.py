@@ -6,17 +6,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Self
 
 from pipeline import attacks
-from pipeline.config.recipe import Cost, Recipe
-from pipeline.config.values import (
-    Count,
-    NonNegative,
-    PixelSizeOrAuto,
-    Proportion,
-    known,
-    multiples_around,
-)
-from pipeline.errors import InputError
-from pipeline.methods.base import Inherited, Method, Outcome, ramp
+from pipeline.config.recipe import Cost
+from pipeline.config.values import NonNegative, PixelSizeOrAuto, Proportion, known
+from pipeline.methods.base import Inherited, Outcome, ramp
+from pipeline.methods.grouped import GroupedMethod
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,15 +18,14 @@ if TYPE_CHECKING:
     from pipeline.methods.model import TrainingModel
 
 
-class NCAT(Method):
+class NCAT(GroupedMethod):
     """One attack step a batch, with a nuclear-norm penalty on how far it moves the logits."""
 
-    class Settings(Method.Settings):
+    class Settings(GroupedMethod.Settings):
         radius_ramp: Proportion = 0.9
         weight: Inherited[NonNegative] = 4  # λ
         weight_ramp: Inherited[Proportion] = 1
         noise: Inherited[PixelSizeOrAuto] = 4 / 255  # α
-        group_size: Inherited[Count] = 64  # images in one nuclear norm
 
         def fitted(self, radii: Mapping[str, float]) -> Self:
             noise = radii["linf"] / 2 if self.noise == "auto" else self.noise
@@ -75,19 +67,3 @@ class NCAT(Method):
 
     def cost(self) -> Cost:
         return Cost(attack_steps=1, passes=8, training_passes=6)
-
-    def check(self, recipe: Recipe) -> None:
-        size, group = recipe.train.micro_batch_size, self.settings.group_size
-        if size > group and size % group:
-            raise InputError(
-                f"a micro-batch of {size} images (train.micro_batch) is not a whole number of "
-                f"groups of method.group_size={group}. Use {multiples_around(size, group)}."
-            )
-
-    def remarks(self, recipe: Recipe) -> list[str]:
-        size, group = recipe.train.micro_batch_size, self.settings.group_size
-        small = (
-            f"Micro-batches of {size} images are smaller than method.group_size={group}, so each "
-            "is one group. That makes λ stronger."
-        )
-        return [small] if size < group else []

@@ -6,10 +6,11 @@ from typing import Any
 from torch import nn
 
 from pipeline.config.components import failures_explained
-from pipeline.config.names import is_factory, library_model, wide_resnet_size
+from pipeline.config.names import family_and_size, is_factory, library_model
 from pipeline.models.factories import as_keywords, call_factory
 from pipeline.models.lenet import lenet
 from pipeline.models.libraries import untrained
+from pipeline.models.mirror import mirror_network
 from pipeline.models.resnet import preact_resnet18, resnet18, small_resnet, wide_resnet
 
 # Each takes the numbers of classes and of channels. config/names.py lists the same names, so that
@@ -20,6 +21,8 @@ ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
     "small": small_resnet,
     "lenet": lenet,
 }
+# These take a depth and a width between the two.
+FAMILIES: dict[str, Callable[..., nn.Module]] = {"wrn": wide_resnet, "mirror": mirror_network}
 
 
 def build_network(
@@ -32,8 +35,9 @@ def build_network(
     if source := library_model(name):
         return untrained(*source, classes, keywords)
     with failures_explained(name):
-        if size := wide_resnet_size(name):
-            return wide_resnet(classes, *size, channels, **keywords)
+        if sized := family_and_size(name):
+            family, depth, width = sized
+            return FAMILIES[family](classes, depth, width, channels, **keywords)
         return ARCHITECTURES[name](classes, channels, **keywords)
 
 

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
+from torch.nn.functional import conv2d, linear, pad
 
 # AMX multiplies so fast that the copies here may cost more than they save. It is not measured.
 IS_FASTER_HERE = not torch.cpu.get_capabilities().get("amx_bf16")
@@ -16,22 +16,31 @@ _OUTPUTS = ((1, 1, 1, 0), (0, 1, -1, -1))
 
 
 class Convolution(nn.Conv2d):
-    """Padded by half its size, with no bias. It departs from `nn.Conv2d` only in bf16 on a CPU."""
+    """It has no bias, and departs from `nn.Conv2d` only in bf16 on a CPU."""
 
-    def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> None:
-        super().__init__(inputs, outputs, size, stride, padding=size // 2, bias=False)
+    def __init__(
+        self, inputs: int, outputs: int, size: int = 3, stride: int = 1, padding: int | None = None
+    ) -> None:
+        """By default it is padded by half its size."""
+        padding = size // 2 if padding is None else padding
+        super().__init__(inputs, outputs, size, stride, padding, bias=False)
+        self._has_other_forms = padding == size // 2
         self._least_images = IMAGES_A_THREAD * torch.get_num_threads()
 
+    def kernels(self) -> Tensor:
+        return self.weight
+
     def forward(self, features: Tensor) -> Tensor:
-        if IS_FASTER_HERE and _is_bf16_on_cpu(features) and len(features) >= self._least_images:
+        kernels, is_worth_it = self.kernels(), IS_FASTER_HERE and self._has_other_forms
+        if is_worth_it and _is_bf16_on_cpu(features) and len(features) >= self._least_images:
             channels, height, width = features.shape[1:]
             size, stride, pixels = self.kernel_size[0], self.stride[0], height * width
             if stride > 1 and channels >= max(128, pixels / 2):
-                return by_patches(features, self.weight, stride, torch.bfloat16)
+                return by_patches(features, kernels, stride, torch.bfloat16)
             is_tiled = (size, stride) == (3, 1) and height % 2 == width % 2 == 0
             if is_tiled and channels >= max(256, 4 * pixels):
-                return winograd(features, self.weight, torch.bfloat16)
-        return super().forward(features)
+                return winograd(features, kernels, torch.bfloat16)
+        return conv2d(features, kernels, None, self.stride, self.padding)
 
 
 def cast_weights(model: nn.Module, dtype: torch.dtype) -> dict[str, Tensor]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, nn
 
 from pipeline.models.convolution import Convolution
+from pipeline.models.layers import blur, on_grid
 
 Activation = Callable[[], nn.Module]
 
@@ -117,11 +118,8 @@ def small_resnet(classes: int, channels: int = 3) -> nn.Module:
 
 
 class _Blur(nn.Module):
-    """The mean of every 2×2 patch. Slices are several times faster on a CPU than pooling is."""
-
     def forward(self, images: Tensor) -> Tensor:
-        rows = images[:, :, 1:] + images[:, :, :-1]
-        return (rows[..., 1:] + rows[..., :-1]) / 4
+        return blur(images)
 
 
 class _Grid(nn.Module):
@@ -129,9 +127,7 @@ class _Grid(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self._shape = (size, size)
+        self._size = size
 
     def forward(self, features: Tensor) -> Tensor:
-        if features.shape[2:] != self._shape:  # Pooling to the same size is slow, and does nothing.
-            features = nn.functional.adaptive_avg_pool2d(features, self._shape)
-        return features.permute(0, 2, 3, 1).flatten(1)
+        return on_grid(features, self._size).permute(0, 2, 3, 1).flatten(1)

@@ -33,6 +33,7 @@ DEFINED = {
     "nuat": (1, 3 + 2 + 3),
     "ncat": (1, 3 + 2 + 3),
     "ncat-avg": (3, 3 + 3 * (2 + 3)),
+    "mast": (1, 3 + 1 + 3),
     "nfgsm": (1, 2 + 3),
     "trades": (10, 3 + 20 + 3),
     "ramp": (20, 2 * (21 + 3) + 3),
@@ -68,6 +69,8 @@ def test_passes_are_as_defined_and_every_image_trained_on_is_in_a_ball(name):
     def keep(model, inputs):
         if next(model.parameters()).requires_grad:
             trained_on.append(inputs[0])
+            if inputs[0].requires_grad:  # Only an attack's backward pass gets this far.
+                inputs[0].register_hook(lambda _: seen.update(passes=-1, attack=1))
 
     [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1].register_forward_hook(
         count

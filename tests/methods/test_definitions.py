@@ -152,6 +152,20 @@ def ncat_avg(p):
     return sum(ncat(p, norm, KEY.fork(norm)) for norm in RADII) / 3
 
 
+def mast(p):
+    def margins(logits):
+        is_label = one_hot(p.y.argmax(1), CLASSES).bool()
+        return 0.2 * (logits[~is_label].view(len(logits), -1) / 0.2).logsumexp(1) - logits[is_label]
+
+    gradient = p.gradient(p.x, margins)
+    is_sparse = (torch.arange(len(p.x)) % 4 == 3).view(-1, 1, 1, 1)
+    moves = [steepest_move(norm, p.x, gradient) for norm in ("l1", "linf")]
+    attacked = p.x + torch.where(is_sparse, *moves)
+    error = (p.training_errors(p.x) + p.training_errors(attacked)).mean() / 2
+    drift = nuclear(p.f(attacked) - p.f(p.x)) / len(p.x)
+    return error + 0.75 * (2 * drift + 4 * torch.sigmoid(5 * margins(p.f(attacked))).mean())
+
+
 def apgd(p, norm, steps=10):
     return p.training_errors(p.apgd(norm, steps).points).mean()
 
@@ -211,6 +225,7 @@ DEFINITIONS = [
     (f"ncat group_size={GROUP}", "l1", lambda p: ncat(p, "l1")),
     (f"ncat group_size={GROUP} threats=l2", "l2", lambda p: ncat(p, "l2")),
     (f"ncat-avg group_size={GROUP}", "linf", ncat_avg),
+    (f"mast group_size={GROUP}", "linf", mast),
     ("apgd", "l1", lambda p: apgd(p, "l1")),
     ("sat", "l2", lambda p: apgd(p, "l2")),
     ("sat", "l1", lambda p: apgd(p, "l1", steps=20)),

@@ -52,7 +52,7 @@ def take_steps(tmp_path):
 
 @pytest.mark.parametrize(
     ("precision", "method", "graphs"),
-    [("fp16", "ncat", 2), ("fp32", "rfgsm", 1), ("bf16", "pgd", 2)],
+    [("fp16", "ncat", 2), ("fp16", "mast", 1), ("fp32", "rfgsm", 1), ("bf16", "pgd", 2)],
 )
 def test_there_is_one_graph_for_each_threat_with_no_break_and_no_recompiling(
     take_steps, precision, method, graphs
@@ -62,9 +62,19 @@ def test_there_is_one_graph_for_each_threat_with_no_break_and_no_recompiling(
         torch.compiler.set_stance(force_backend=counter),
         torch._dynamo.error_on_graph_break(True),
     ):
-        _, compiled, _ = take_steps(precision, f"method.name={method}", form="true")
+        step, compiled, _ = take_steps(precision, f"method.name={method}", form="true")
     assert counter.frame_count == graphs
-    _, eager, _ = take_steps(precision, f"method.name={method}")
+    eager_step, eager, _ = take_steps(precision, f"method.name={method}")
+    assert (compiled - eager).norm() < 0.05 * eager.norm()
+    buffers = (dict(each.model.named_buffers()) for each in (step, eager_step))
+    torch.testing.assert_close(*buffers, atol=0.01, rtol=0)
+
+
+def test_a_pass_that_is_compiled_alone_can_serve_both_the_attack_and_the_loss(take_steps):
+    settings = "fp32", "method.name=mast", "train.awp=0.005"
+    with torch.compiler.set_stance(force_backend="aot_eager"):
+        _, compiled, _ = take_steps(*settings, form="true")
+    _, eager, _ = take_steps(*settings)
     assert (compiled - eager).norm() < 0.05 * eager.norm()
 
 

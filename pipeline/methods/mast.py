@@ -1,0 +1,70 @@
+"""MAST, margin-aware single-step training: our own method, which builds on NCAT."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+from pipeline import attacks
+from pipeline.config.radii import Norms
+from pipeline.config.recipe import Cost
+from pipeline.config.values import NonNegative, Proportion
+from pipeline.methods.base import Outcome
+from pipeline.methods.grouped import GroupedMethod
+
+if TYPE_CHECKING:
+    from pipeline.methods.batch import Adversary, Batch
+    from pipeline.methods.model import TrainingModel
+
+_TEMPERATURE = 0.2  # of the soft margin
+_SHARPNESS = 5  # of the sigmoid that bounds the loss on that margin
+
+
+class MAST(GroupedMethod):
+    """One attack step from the clean pass's own gradient, and a bounded loss on its margin."""
+
+    threats_per_batch = "all"
+
+    class Settings(GroupedMethod.Settings):
+        threats: Norms = ["linf", "linf", "linf", "l1"]  # The images take these in turn.
+        radius_ramp: Proportion = 0.5
+        nuclear_weight: NonNegative = 2
+        margin_weight: NonNegative = 4
+
+    settings: Settings
+
+    def loss(self, model: TrainingModel, batch: Batch, adversary: Adversary) -> Outcome:
+        margin = partial(attacks.soft_margin, labels=batch.classes, temperature=_TEMPERATURE)
+        clean_logits, gradient = model.with_input_gradient(batch.images, margin)
+
+        threats, names = {each.norm: each for each in adversary.threats}, self.settings.threats
+        attacked = batch.images.clone()
+        for place, name in enumerate(names):
+            rows = slice(place, None, len(names))
+            attacked[rows] = threats[name].steepest(batch.images[rows], gradient[rows])
+        attacked_logits = model(attacked)
+
+        error = (batch.cross_entropy(clean_logits) + batch.cross_entropy(attacked_logits)) / 2
+        drift = attacks.mean_nuclear_norm(attacked_logits - clean_logits, self.settings.group_size)
+        # Unlike cross-entropy, this spends nothing on images that are hopeless or already safe.
+        broken = (_SHARPNESS * margin(attacked_logits)).sigmoid().mean()
+        weights = adversary.schedule
+        terms = {
+            "cross_entropy": error,
+            "nuclear_norm": drift,
+            "margin_loss": broken,
+            "accuracy": batch.accuracy(clean_logits),
+            "attacked_accuracy": batch.accuracy(attacked_logits),
+        }
+        loss = error + weights["nuclear_weight"] * drift + weights["margin_weight"] * broken
+        return Outcome(loss, attacked, terms)
+
+    def schedule(self, progress: float) -> Mapping[str, float]:
+        return {
+            "nuclear_weight": progress * self.settings.nuclear_weight,
+            "margin_weight": progress * self.settings.margin_weight,
+        }
+
+    def cost(self) -> Cost:
+        return Cost(attack_steps=1, passes=7, training_passes=6)
