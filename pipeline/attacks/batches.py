@@ -23,11 +23,15 @@ def batch_shapes(batch_size: int) -> list[int]:
     return [*(size for size in powers if SMALLEST_BATCH <= size < batch_size), batch_size]
 
 
-def in_batches(rows: Tensor, batch_size: int) -> Iterator[Tensor]:
-    """The rows in batches of the fixed shapes. The last one may repeat some rows to fill up."""
+def in_batches(rows: Tensor, batch_size: int, spare: int = 0) -> Iterator[Tensor]:
+    """The rows in batches of the fixed shapes.
+
+    The last one may repeat some rows to fill up: a third as many again, or else up to `spare`.
+    """
     shapes = batch_shapes(batch_size)
     while len(rows):
         size = max((size for size in shapes if 3 * size <= 4 * len(rows)), default=shapes[0])
+        size = min((each for each in shapes if 0 <= each - len(rows) <= spare), default=size)
         yield rows[torch.arange(size, device=rows.device) % len(rows)]
         rows = rows[size:]
 

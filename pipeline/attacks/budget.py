@@ -44,14 +44,15 @@ class Budget:
         # Any rule's finds show that the opening was not enough, and so earn a little for all.
         earned += 0.2 * (first_survivors - survivors)
         left = earned + 4 * self.finds - self.spent
-        if self.last_success >= 0.05:
+        if self.last_success >= (0.015 if search.is_large else 0.05):
             left = max(left, self.last_width)
         is_in_vain = self.spent_in_vain >= self.limit * survivors
         # Ever smaller rounds would add many calls of the model for little work.
-        if is_in_vain or left < max(2, 0.6 * self.last_width):
+        if is_in_vain or left < max(2, (1 if search.is_large else 0.6) * self.last_width):
             return 0
-        # A part of the budget at a time, so that each round's results steer the next.
-        wanted = min(max(0.7 * left, self.last_width), self.repeats * survivors)
+        # A small pool spends a part at a time, so that each round's results steer the next.
+        part = 1.6 if search.is_large else 0.7
+        wanted = min(max(part * left, self.last_width), self.repeats * survivors)
         shapes = batch_shapes(search.batch_size)
         return max((size for size in shapes if size <= wanted), default=shapes[0])
 

@@ -121,5 +121,6 @@ def _gradient_error(model: Model, images: Tensor, threat: Threat, batch_size: in
 def _sweep(search: Search, rule: StepRule, is_wanted: Tensor, randomness: Randomness) -> None:
     """One restart for each of the wanted pairs whose image survives."""
     pairs = (is_wanted & ~search.broken[:, None]).nonzero()
-    for number, batch in enumerate(in_batches(pairs, search.batch_size)):
+    spare = search.batch_size // 4 if search.is_large else 0
+    for number, batch in enumerate(in_batches(pairs, search.batch_size, spare)):
         search.run(rule, batch, torch.zeros_like(batch[:, 0]), randomness.fork(number))

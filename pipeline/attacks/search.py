@@ -29,6 +29,8 @@ class Search:
     ) -> None:
         self._model, self._images, self._labels = model, images, labels
         self.batch_size = batch_size
+        # A large pool can afford wider rounds, and in them a low rate of finds is not chance.
+        self.is_large = len(images) >= 2 * batch_size
         everything = torch.arange(len(images), device=images.device)
         sample = next(in_batches(everything[:4], batch_size))
         search_model = in_bf16_if_faithful(model, images[sample], labels[sample])

@@ -71,13 +71,20 @@ def test_batches_have_fixed_shapes_and_hold_every_row_in_order(count, batch_size
     assert len(rows) <= 4 / 3 * count + 4
 
 
+def test_spare_rows_save_the_calls_of_small_batches():
+    def sizes(spare):
+        return [len(part) for part in in_batches(torch.arange(332), 250, spare)]
+
+    assert (sizes(0), sizes(62)) == ([250, 64, 16, 2], [250, 128])
+
+
 def test_a_large_pool_takes_few_calls_of_few_shapes():
     (model, images, labels), sizes = linear_problem(10, count=2000, side=4), Counter()
     counted = Wrapped(model, before=lambda batch: sizes.update([len(batch)]) or batch)
     with evaluating(counted, images.device) as metered:
         fast_attack(metered, images, labels, make_threat("linf", 0.01), 0, 250)
     assert set(sizes) <= {2, 4, 8, 16, 32, 64, 128, 250}
-    assert sizes.total() < 400
+    assert sizes.total() < 250
     assert 128 * sizes[128] + 250 * sizes[250] > 2 * sum(size * sizes[size] for size in range(128))
 
 
