@@ -8,6 +8,7 @@ import os
 import typer
 
 from benchmarks.step import race
+from pipeline.recipes.loading import load_recipe
 
 AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -19,10 +20,10 @@ AVX2 = {
 def main(rounds: int = 5) -> None:
     os.environ |= AVX2 | {"OMP_NUM_THREADS": "1"}
     names = ("cifar10-small", "cifar10-small-best")
-    # Six steps give each threat its usual number of turns in both recipes.
-    speeds = race({name: (False, name, "train.precision=fp32") for name in names}, rounds, steps=6)
+    speeds = race({name: (False, name, "train.precision=fp32") for name in names}, rounds, steps=4)
+    times = {name: load_recipe(name).train.epochs / speed for name, speed in speeds.items()}
     for name, speed in speeds.items():
-        print(f"{name}: {speed:,.0f} images/s; a step takes {speeds[names[0]] / speed:.2f}×")
+        print(f"{name}: {speed:,.0f} images/s; its run takes {times[name] / times[names[0]]:.2f}×")
 
 
 if __name__ == "__main__":

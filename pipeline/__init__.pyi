@@ -2,6 +2,7 @@ from .attacks.apgd import apgd_attack as apgd_attack
 from .attacks.gradient import input_gradient as input_gradient
 from .attacks.gradient import kl_divergence as kl_divergence
 from .attacks.gradient import margin as margin
+from .attacks.gradient import soft_margin as soft_margin
 from .attacks.nuclear import single_step as single_step
 from .attacks.nuclear_norm import mean_nuclear_norm as mean_nuclear_norm
 from .attacks.pgd import pgd_attack as pgd_attack

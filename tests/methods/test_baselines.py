@@ -100,7 +100,7 @@ def test_passes_are_as_defined_and_every_image_trained_on_is_in_a_ball(name):
                     for norm in recipe.method.threats
                 ]
             ).amin(0)
-        assert fractions.max() < (3.001 if name == "nfgsm" else 1.001)
+        assert fractions.max() < {"nfgsm": 3, "mast": 1.8}.get(name, 1) + 0.001
         assert fractions.mean() > 0.3
 
 

@@ -66,8 +66,8 @@ def nuclear(differences):
     return sum(torch.linalg.svdvals(group).sum() for group in differences.split(GROUP))
 
 
-def steepest_move(norm, points, gradient):
-    radius = RADII[norm]
+def steepest_move(norm, points, gradient, stretch=1):
+    radius = stretch * RADII[norm]
     if norm == "linf":
         return radius * gradient.sign()
     if norm == "l2":
@@ -158,9 +158,13 @@ def mast(p):
         return 0.2 * (logits[~is_label].view(len(logits), -1) / 0.2).logsumexp(1) - logits[is_label]
 
     gradient = p.gradient(p.x, margins)
-    is_sparse = (torch.arange(len(p.x)) % 4 == 3).view(-1, 1, 1, 1)
-    moves = [steepest_move(norm, p.x, gradient) for norm in ("l1", "linf")]
-    attacked = p.x + torch.where(is_sparse, *moves)
+    attacked = p.x + steepest_move("linf", p.x, gradient)
+    draws = KEY.fork("height").uniform_like(torch.empty(len(p.x)))
+    for row in range(3, len(p.x), 4):
+        height, one = min(1, 0.8 + 0.6 * float(draws[row])), slice(row, row + 1)
+        move = height * steepest_move("l1", p.x[one], gradient[one], 1.8 / height)
+        assert move.abs().sum() == pytest.approx(1.8 * RADII["l1"])
+        attacked[one] = p.x[one] + move
     error = (p.training_errors(p.x) + p.training_errors(attacked)).mean() / 2
     drift = nuclear(p.f(attacked) - p.f(p.x)) / len(p.x)
     return error + 0.75 * (2 * drift + 4 * torch.sigmoid(5 * margins(p.f(attacked))).mean())

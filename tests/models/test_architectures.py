@@ -2,6 +2,7 @@ import pytest
 import torch
 import torchvision
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from pipeline import load_model
 from pipeline.artifacts.evaluations import ModelInfo
@@ -64,6 +65,19 @@ def test_parameter_counts_are_the_published_ones(name, classes, count):
     with torch.device("meta"):
         model = Classifier(blueprint(name, classes))
     assert sum(value.numel() for value in model.parameters()) == count
+
+
+@pytest.mark.parametrize(
+    ("name", "budget"),
+    [("cifar10-ncat", 43.6), ("cifar10-small-best", 0.145), ("cifar10-cpu", 4.35)],
+)
+def test_a_recipe_spends_nearly_its_budget_of_arithmetic_and_no_more(name, budget):
+    recipe = load_recipe(name)
+    with FlopCounterMode(display=False) as counter:
+        Classifier(blueprint(recipe.model.name, 10))(torch.rand(2, 3, 32, 32))
+    images = recipe.train.epochs * (49_000 - 49_000 % recipe.train.batch_size)
+    petaflop = images * recipe.method.cost.passes * counter.get_total_flops() / 2 / 1e15
+    assert 0.98 * budget < petaflop <= budget
 
 
 @pytest.mark.parametrize("name", shipped_recipes())

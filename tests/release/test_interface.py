@@ -15,6 +15,13 @@ from pipeline.cli import app
 from pipeline.recipes.loading import load_recipe
 
 PROGRAMS = {"ncat-pipeline": app, "ncat-launch": launcher}
+# How the changelog says to get what these names meant.
+MUON = "method.threats=linf,linf,l1 train.optimizer=muon train.warmup=0.05"
+CHANGED_RECIPES = {
+    "cifar10-small-best": f"cifar10-small {MUON} train.epochs=18",
+    "cifar10-best": f"cifar10-ncat {MUON} train.epochs=80 train.batch_size=128 "
+    "method.radius_ramp=0.5 model.activation=silu",
+}
 
 
 def command_named(program, name):
@@ -50,7 +57,10 @@ def test_every_recipe_and_method_means_what_it_meant(release):
             assert stored.get(key, value) == value, (path.name, key)
         overrides = [f"{key}={json.dumps(value)}" for key, value in stored.items()]
         assert load_recipe("cifar10-ncat", overrides) == recipe, path.name
-        if path.stem not in methods:
+        if path.stem in CHANGED_RECIPES:
+            name, *words = CHANGED_RECIPES[path.stem].split()
+            assert load_recipe(name, words) == recipe
+        elif path.stem not in methods:
             assert load_recipe(path.stem, []).method.name == stored["method.name"]
 
 

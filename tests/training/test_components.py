@@ -83,14 +83,10 @@ def test_a_method_with_state_of_its_own_resumes_bit_for_bit_on_two_ranks(mine, s
 def test_a_subclass_keeps_its_own_default_and_inherits_the_others(mine):
     method = load_recipe("imagenet100-ncat", [f"method.name={mine}:Mine"]).method
     assert (method.weight, method.noise) == (1, 2 / 255)
-    method = load_recipe(
-        "cifar10-small-best", [f"method.name={mine}:Mine", "method.weight=1/4"]
-    ).method
-    assert (method.weight, method.radius_ramp, method.threats) == (
-        0.25,
-        0.5,
-        ["linf", "linf", "l1"],
-    )
+    overrides = [f"method.name={mine}:Mine", "method.weight=1/4"]
+    method = load_recipe("cifar10-small-best", overrides).method
+    assert (method.weight, method.radius_ramp) == (0.25, 0.5)
+    assert method.threats == ["linf", "linf", "linf", "l1"]
 
 
 def test_a_run_does_not_go_on_with_changed_code_unasked(cli, mine, source, tmp_path):

@@ -1,12 +1,13 @@
-# Our own recipe on ResNet-18: what helped on the small network. Not yet run at this size.
-extends: cifar10-ncat
+# Our own recipe for a GPU. Not yet run.
+extends: cifar10-cpu
 model:
-  activation: silu                # ours: as in the small network
-method:
-  threats: [linf, linf, l1]       # ours: ℓ∞ is the weakest norm
-  radius_ramp: 0.5                # ours: as in cifar10-small-best
+  name: mirror-6-256              # ours: sized by extrapolating from shorter runs
+data:
+  crop_padding: 4                 # ours: the usual CIFAR-10 augmentation
 train:
-  epochs: 80                      # ours: RAMP's length
-  batch_size: 128                 # ours: as in cifar10-small-best
-  optimizer: muon                 # ours
-  warmup: 0.05                    # ours
+  epochs: 100                     # ours: 26 PFLOP
+  batch_size: 1024                # ours: enough to fill a GPU
+  micro_batch: 512                # ours
+  muon_rate: 0.03                 # ours
+  validate_every: 10              # ours
+  checkpoint_every: 1000          # ours
