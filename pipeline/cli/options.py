@@ -86,6 +86,8 @@ def _parameter(key: str, option: Option, default: Any) -> inspect.Parameter:
 
 
 def _make_request(settings: dict[str, Any], run: Path | None) -> Request:
+    if any(text.endswith(",") for text in settings.get("threats") or ()):
+        raise InputError("--threat ends in a comma. Write its radii with no spaces between them.")
     if run:
         if settings["model"]:
             raise InputError(f"Both {run} and --model {settings['model']} name a model. Give one.")

@@ -144,7 +144,7 @@ def map_text(document: Any, change: Callable[[str], str]) -> Any:
 def differences(saved: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
     old, new = flatten(saved), flatten(given)
     return [
-        f"{key} is {old.get(key)} there and {new.get(key)} here"
+        f"{key} is {old.get(key, 'absent')} there and {new.get(key, 'absent')} here"
         for key in old | new
         if old.get(key) != new.get(key)
     ]

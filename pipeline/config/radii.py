@@ -55,15 +55,16 @@ def parse_several_radii(given: Any) -> dict[str, tuple[float, ...]]:
     """As `parse_radii`, but a threat may have a list of radii. They are put largest first."""
     if not isinstance(given, Mapping):
         raise InputError("it should give a radius for each threat, as in {'linf': 8 / 255}.")
-    lists = {
-        plain_norm(name): listed(value) if isinstance(value, str | list | tuple) else [value]
-        for name, value in given.items()
-        if value is not None
-    }
+    lists = {plain_norm(name): _as_list(each) for name, each in given.items() if each is not None}
     return {
         name: tuple(sorted({_radius(name, each) for each in lists[name]}, reverse=True))
-        for name in parse_radii({name: next(iter(each), "") for name, each in lists.items()})
+        for name in parse_radii({name: next(iter(each), "[]") for name, each in lists.items()})
     }
+
+
+def _as_list(radii: Any) -> Sequence[Any]:
+    radii = radii.tolist() if hasattr(radii, "tolist") else radii  # an array or a tensor
+    return listed(radii) if isinstance(radii, Sequence) else [radii]
 
 
 def each_radius(radii: float | Sequence[float]) -> tuple[float, ...]:

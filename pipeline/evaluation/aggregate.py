@@ -99,10 +99,10 @@ def summarise(
     curve = Curve(images=plan.curve_images, multiples=list(CURVE_MULTIPLES), accuracy=curves)
     alone, autoattack = {}, None
     if all(is_kept(f"autoattack/{name}") for name in plan.radii):
-        alone = {f"autoattack:{name}": joined(f"autoattack/{name}") for name in plan.radii}
-        autoattack = AutoAttackResult(
-            **_figures(dict(zip(plan.radii, alone.values(), strict=True)))
-        )
+        names = [name for name in plan.threats if is_kept(f"autoattack/{name}")]
+        alone = {f"autoattack:{name}": joined(f"autoattack/{name}") for name in names}
+        in_union = {name: alone[f"autoattack:{name}"] for name in plan.radii}
+        autoattack = AutoAttackResult(**_figures(in_union))
     results = Results(
         images=plan.images,
         clean=clean.mean(),

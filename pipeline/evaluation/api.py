@@ -107,8 +107,10 @@ def evaluate(
             "A Dataset or a DataLoader has its own labels. Give the arguments after it by name, "
             "as in threats={...}."
         )
+    if isinstance(threats, Mapping):
+        threats = {_name_of(threat): radius for threat, radius in threats.items()}
     settings = {
-        "threats": threats and {_name_of(threat): radius for threat, radius in threats.items()},
+        "threats": threats,
         "suite": _name_of(suite),
         "seed": seed,
         "chunk_size": chunk_size,

@@ -79,14 +79,15 @@ class ChunkScorer:
         plan, found, verifier = self._plan, self._found, self._verifier
         largest = [name for name, threat in plan.threats.items() if not threat.smaller_than]
         for columns in map(plan.by_radius, largest):
-            # An image that is robust at one radius is robust at all smaller ones.
             safe = torch.zeros_like(found["clean"])
             for name in columns:
                 if f"right/{name}" not in found:
                     for _ in self._search(name, searches[name], safe):
                         at_pause(sum(key.startswith("right/") for key in found))
                     self._finish(name, searches[name].threat)
-                safe = found[f"right/{name}"]
+                # An image that is robust at one radius is robust at all smaller ones. But if only
+                # a random model's unlucky images drew again, its figures would be too high.
+                safe = safe if plan.random else found[f"right/{name}"]
         survivors = torch.stack([found[f"right/{name}"] for name in plan.threats]).any(0)
         with seeded(self._seed, survivors.device):
             images, labels = verifier.images[survivors], verifier.labels[survivors]
@@ -178,9 +179,12 @@ def _samples(verifier: Verifier, name: str, ended: Tensor, broken: Tensor) -> di
     rows = broken.nonzero()[:SAMPLES, 0]
     if not len(rows):
         return {}
+    predictions = verifier.model(ended[rows]).argmax(1)
+    is_wrong = predictions != verifier.labels[rows]  # A random model may be right on this draw.
+    rows, predictions = rows[is_wrong], predictions[is_wrong]
     return {
         f"sample/{name}/label": verifier.labels[rows],
-        f"sample/{name}/prediction": verifier.model(ended[rows]).argmax(1),
+        f"sample/{name}/prediction": predictions,
         f"sample/{name}/clean": verifier.images[rows],
         f"sample/{name}/attacked": ended[rows],
     }

@@ -89,7 +89,8 @@ def _check_takes_random_models(
             raise InputError(
                 f"The model gives different logits for the same images, and the attack "
                 f"{threats[column].attack} would overstate the robustness of a random model. Turn "
-                "off its dropout or noise, or use a suite that takes such models."
+                f"off its dropout or noise, leave out {column}, or give it an attack that takes "
+                "such models."
             )
     log.warning(
         "The model is random, so each verdict rests on one draw after each attack. If that is not "

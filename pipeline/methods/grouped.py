@@ -24,6 +24,6 @@ class GroupedMethod(Method):
         size, group = recipe.train.micro_batch_size, self.settings.group_size
         small = (
             f"Micro-batches of {size} images are smaller than method.group_size={group}, so each "
-            "is one group. That makes λ stronger."
+            "is one group. That makes the nuclear norm weigh more."
         )
         return [small] if size < group else []

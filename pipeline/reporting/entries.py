@@ -45,15 +45,15 @@ class Entry:
     def autoattack_alone(self) -> "Entry | None":
         """This entry as AutoAttack alone would have left it, if other attacks ran beside that."""
         results = self.results
-        columns = {name: self.verdicts.get(f"autoattack:{name}") for name in results.radii}
+        columns = {name: self.verdicts.get(f"autoattack:{name}") for name in results.threats}
         verdicts = {name: column for name, column in columns.items() if column is not None}
         if not (results.autoattack and verdicts):
             return None
         threats = {
             name: results.threats[name].model_copy(
-                update={"accuracy": figure, "attack": AUTOATTACK}
+                update={"accuracy": float(column.mean()), "attack": AUTOATTACK}
             )
-            for name, figure in results.autoattack.robust.items()
+            for name, column in verdicts.items()
         }
         alone = results.model_copy(
             update=dict(results.autoattack, suite=AUTOATTACK, threats=threats)

@@ -45,6 +45,16 @@ def test_a_suite_that_does_not_declare_for_random_models_refuses_one():
         pipeline.evaluate(Wrapped(model, before=noise), images, labels, RADII, Idle)
 
 
+def test_several_radii_give_no_image_a_second_chance():
+    """The radii are all negligible, so every figure estimates the same one."""
+    model, images, labels = linear_problem(3, count=2000, side=2)
+    noisy = Wrapped(model, before=lambda images: images + 0.3 * torch.randn_like(images))
+    radii, sizes = {"linf": [1e-6, 2e-6, 3e-6]}, {"batch_size": 2000}
+    result = pipeline.evaluate(noisy, images, labels, radii, "fast", **sizes)
+    figures = [threat.accuracy for threat in result.threats.values()]
+    assert max(figures) - min(figures) < 0.03 < 0.1 < result.clean - max(figures)
+
+
 def test_a_noisy_model_scores_as_under_the_librarys_rand_version():
     model, images, labels = linear_problem(3, count=2000, side=2)
     noisy, radii = Wrapped(model, before=noise), {"linf": 0.04}

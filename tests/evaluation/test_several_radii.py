@@ -3,10 +3,13 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import pipeline
+from pipeline.artifacts.evaluations import EvaluationFolder
 from pipeline.config.evaluation import parse_threats
 from pipeline.errors import InputError
+from pipeline.reporting.entries import Entry
 from tests.support import linear_problem
 
 RADII = [0.002, 0.005, 0.01, 0.02, 0.03]
@@ -43,6 +46,28 @@ def test_the_command_saves_each_images_smallest_breaking_radius_and_deepens_all_
         assert figures[0] < figures[2]
     saved = np.load(tmp_path / "a/adversarial-linf@0.06.npz")
     assert len(saved["images"]) == len(saved["index"]) > 0
+
+
+def test_autoattacks_own_figure_is_reported_at_each_radius(cli, trained, tmp_path):
+    options = ["--images=2", "--threat=linf=0.9,0.8", "--out", tmp_path / "e"]
+    cli("evaluate", trained, *options)
+    cli("report", tmp_path / "e", "--out", tmp_path / "r")
+    alone = Entry.read(EvaluationFolder(tmp_path / "e")).autoattack_alone()
+    figures = {name: threat.accuracy for name, threat in alone.results.threats.items()}
+    assert figures == {"linf": 0, "linf@0.8": 0}
+
+
+@pytest.mark.parametrize("radii", [np.array([0.25, 0.5]), torch.tensor([0.25, 0.5]), "1/4,1/2"])
+def test_python_takes_several_radii_in_any_usual_form(radii):
+    result = pipeline.evaluate(*linear_problem(3, count=2), {"linf": radii}, "fast")
+    assert [threat.radius for threat in result.threats.values()] == [0.5, 0.25]
+
+
+def test_a_list_of_threats_and_a_space_between_radii_are_explained(cli, trained):
+    with pytest.raises(ValueError, match="a radius for each threat"):
+        pipeline.evaluate(*linear_problem(3, count=2), ["linf=0.1"], "fast")
+    words = ["--model", trained, "--threat", "linf=1/255,", "2/255"]
+    assert "no spaces" in cli("evaluate", *words, status=2)
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ train:
   optimizer_args: {}              # ours
   learning_rate: 0.1              # NuAT
   muon_rate: 0.01                 # ours: with optimizer=muon only
-  muon_decay: 0.05                # ours: likewise
+  muon_decay: 0.05                # ours: with optimizer=muon only
   schedule: linear                # NuAT
   milestones: [0.5, 0.75]         # ours: with schedule=step only
   warmup: 0.25                    # NuAT
