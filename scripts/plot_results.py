@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -12,7 +12,7 @@ from pipeline.reporting.drawing import STYLE, finish, new_axes
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 # By the heading of a table's first column: the legend's label, and the style of the points.
-SERIES = {
+SERIES: dict[str, tuple[str, dict[str, Any]]] = {
     "Our recipe": ("Our recipes", {"color": "C0", "marker": "o"}),
     "Method": ("Other methods, on the small network", {"color": "0.5", "marker": ".", "ls": ""}),
     "Paper": ("Published, by their authors", {"color": "C1", "marker": "s", "ls": ""}),

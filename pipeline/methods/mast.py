@@ -31,9 +31,9 @@ class MAST(GroupedMethod):
     threats_per_batch = "all"
 
     class Settings(GroupedMethod.Settings):
-        threats: Norms = ["linf", "linf", "linf", "l1"]  # The images take these in turn.
+        threats: Norms = ["linf", "linf", "l1"]  # The images take these in turn.
         radius_ramp: Proportion = 0.5
-        nuclear_weight: NonNegative = 2
+        nuclear_weight: NonNegative = 2.5
         margin_weight: NonNegative = 4
         sparse_stretch: Positive = 1.8  # the radius of an ℓ1 step, as a multiple of the threat's
 

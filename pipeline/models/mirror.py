@@ -25,11 +25,9 @@ def mirror_network(
     layers: list[nn.Module] = []
     for outputs, residuals, padding in stages:
         halving = _MirroredConvolution(channels, outputs, 2, padding, is_first=not layers)
-        layers += [
-            _OddSides(),
-            _activated(halving),
-            *(_Residual(outputs) for _ in range(residuals)),
-        ]
+        # A bounded first activation limits what a blot of saturated pixels can do.
+        layers += [_OddSides(), _activated(halving, nn.SiLU() if layers else nn.Tanh())]
+        layers += [_Residual(outputs) for _ in range(residuals)]
         channels = outputs
     return nn.Sequential(*layers, _Head(channels, hidden), nn.Linear(hidden, classes))
 
@@ -57,14 +55,14 @@ class _PairedBatchNorm(nn.BatchNorm2d):
         return super().forward(twins).permute(0, 2, 3, 1).reshape_as(pixels).permute(0, 3, 1, 2)
 
 
-def _activated(convolution: _MirroredConvolution) -> nn.Module:
-    return nn.Sequential(convolution, _PairedBatchNorm(convolution.out_channels), nn.SiLU())
+def _activated(convolution: _MirroredConvolution, activation: nn.Module) -> nn.Module:
+    return nn.Sequential(convolution, _PairedBatchNorm(convolution.out_channels), activation)
 
 
 class _Residual(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.change = _activated(_MirroredConvolution(width, width, 1, 1))
+        self.change = _activated(_MirroredConvolution(width, width, 1, 1), nn.SiLU())
 
     def forward(self, features: Tensor) -> Tensor:
         return features + self.change(features)

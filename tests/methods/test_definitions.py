@@ -160,14 +160,14 @@ def mast(p):
     gradient = p.gradient(p.x, margins)
     attacked = p.x + steepest_move("linf", p.x, gradient)
     draws = KEY.fork("height").uniform_like(torch.empty(len(p.x)))
-    for row in range(3, len(p.x), 4):
+    for row in range(2, len(p.x), 3):
         height, one = min(1, 0.8 + 0.6 * float(draws[row])), slice(row, row + 1)
         move = height * steepest_move("l1", p.x[one], gradient[one], 1.8 / height)
         assert move.abs().sum() == pytest.approx(1.8 * RADII["l1"])
         attacked[one] = p.x[one] + move
     error = (p.training_errors(p.x) + p.training_errors(attacked)).mean() / 2
     drift = nuclear(p.f(attacked) - p.f(p.x)) / len(p.x)
-    return error + 0.75 * (2 * drift + 4 * torch.sigmoid(5 * margins(p.f(attacked))).mean())
+    return error + 0.75 * (2.5 * drift + 4 * torch.sigmoid(5 * margins(p.f(attacked))).mean())
 
 
 def apgd(p, norm, steps=10):

@@ -86,7 +86,7 @@ def test_a_subclass_keeps_its_own_default_and_inherits_the_others(mine):
     overrides = [f"method.name={mine}:Mine", "method.weight=1/4"]
     method = load_recipe("cifar10-small-best", overrides).method
     assert (method.weight, method.radius_ramp) == (0.25, 0.5)
-    assert method.threats == ["linf", "linf", "linf", "l1"]
+    assert method.threats == ["linf", "linf", "l1"]
 
 
 def test_a_run_does_not_go_on_with_changed_code_unasked(cli, mine, source, tmp_path):

@@ -4,9 +4,9 @@ model:
   name: mirror-3-64               # ours
 method:
   name: mast                      # ours
-  threats: [linf, linf, linf, l1] # ours: ℓ∞ is the weakest norm
+  threats: [linf, linf, l1]       # ours: ℓ∞ is the weakest norm
   radius_ramp: 0.5                # ours
-  nuclear_weight: 2               # ours
+  nuclear_weight: 2.5             # ours
   margin_weight: 4                # ours
   sparse_stretch: 1.8             # ours: one step finds far less of an ℓ1 ball than of an ℓ∞ one
 train:
