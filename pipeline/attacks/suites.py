@@ -106,7 +106,7 @@ class Fast(Suite):
 
     takes_random_models = True
     batches_per_chunk = 8
-    cost = SuiteCost(80, 2000)
+    cost = SuiteCost(100, 1700)
 
     def takes(self, threat: Threat) -> bool:
         return threat.has_geometry() and not FewPixels().takes(threat)
@@ -124,7 +124,7 @@ class Fast(Suite):
 class Both(Standard):
     """AutoAttack and `fast`. Each breaks images that the other misses."""
 
-    cost = SuiteCost(14_083, 60_800)
+    cost = SuiteCost(14_103, 60_500)
 
     def stages(self, is_random: bool) -> Sequence[Stage]:
         # The budget of `fast` follows what it finds, so it does best when it sees every image.
