@@ -9,24 +9,29 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.models.convolution import Convolution
-from pipeline.models.layers import blur, on_grid
+from pipeline.models.layers import blur, blur_colour, on_grid
 
 _GRID = 4
 
 
 def mirror_network(
-    classes: int, depth: int, width: int, channels: int = 3, hidden: int = 128
+    classes: int,
+    depth: int,
+    width: int,
+    channels: int = 3,
+    hidden: int = 128,
+    coarse_colour: bool = False,
 ) -> nn.Module:
     """Three stages, each at half the last one's resolution, and a head that keeps the layout.
 
     The middle stage has `depth` residual layers of `width` channels.
     """
     stages = [(width // 2, depth // 3, 0), (width, depth, 0), (2 * width, (depth + 1) // 2, 1)]
-    layers: list[nn.Module] = []
-    for outputs, residuals, padding in stages:
-        halving = _MirroredConvolution(channels, outputs, 2, padding, is_first=not layers)
+    layers: list[nn.Module] = [_CoarseColour()] if coarse_colour else []
+    for stage, (outputs, residuals, padding) in enumerate(stages):
+        halving = _MirroredConvolution(channels, outputs, 2, padding, is_first=not stage)
         # A bounded first activation limits what a blot of saturated pixels can do.
-        layers += [_OddSides(), _activated(halving, nn.SiLU() if layers else nn.Tanh())]
+        layers += [_OddSides(), _activated(halving, nn.SiLU() if stage else nn.Tanh())]
         layers += [_Residual(outputs) for _ in range(residuals)]
         channels = outputs
     return nn.Sequential(*layers, _Head(channels, hidden), nn.Linear(hidden, classes))
@@ -66,6 +71,13 @@ class _Residual(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return features + self.change(features)
+
+
+class _CoarseColour(nn.Module):
+    """Photographs have little fine detail in colour, so ℓ1 attacks find untrained holes there."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return blur_colour(images)
 
 
 class _OddSides(nn.Module):
