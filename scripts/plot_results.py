@@ -1,7 +1,6 @@
 """Draws docs/arithmetic.svg from the tables in docs/results.md: `python scripts/plot_results.py`"""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,24 +25,19 @@ class Point(NamedTuple):
     union: float
 
 
-def series(text: str) -> Iterator[tuple[str, list[Point]]]:
+def series(text: str) -> dict[str, list[Point]]:
+    found: dict[str, list[Point]] = {heading: [] for heading in SERIES}
     for table in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE):
         head, _, *lines = (
             [each.strip() for each in row.split("|")[1:-1]] for row in table.splitlines()
         )
         if head[0] in SERIES and {"PFLOP", "Union"} <= set(head):
-            rows = (dict(zip(head, line, strict=True)) for line in lines)
-            yield (
-                head[0],
-                [
-                    Point(
-                        row[head[0]].replace("`", ""),
-                        float(row["PFLOP"]),
-                        float(row["Union"].split()[0]),
-                    )
-                    for row in rows
-                ],
-            )
+            for line in lines:
+                petaflop, union = (line[head.index(key)].split()[0] for key in ("PFLOP", "Union"))
+                found[head[0]].append(
+                    Point(line[0].replace("`", ""), float(petaflop), float(union))
+                )
+    return found
 
 
 def name_points(axes: Axes, points: list[Point], is_crowded: bool) -> None:
@@ -67,7 +61,7 @@ def main() -> None:
         axes.figure.set(size_inches=(5, 3.4))
         axes.set(xscale="log", xlim=(0.008, 600), ylim=(23, 46.5))
         axes.xaxis.set_major_formatter("{x:g}")
-        for heading, points in series((DOCS / "results.md").read_text(encoding="utf-8")):
+        for heading, points in series((DOCS / "results.md").read_text(encoding="utf-8")).items():
             label, style = SERIES[heading]
             axes.plot([each.petaflop for each in points], [each.union for each in points], **style)
             name_points(axes, points, is_crowded=heading == "Method")
