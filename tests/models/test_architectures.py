@@ -69,7 +69,7 @@ def test_parameter_counts_are_the_published_ones(name, classes, count):
 
 @pytest.mark.parametrize(
     ("name", "documented"),
-    [("cifar10-ncat", 43.5), ("cifar10-small-best", 0.144), ("cifar10-cpu", 1.80)],
+    [("cifar10-ncat", 43.5), ("cifar10-small-best", 0.144), ("cifar10-cpu", 1.796)],
 )
 def test_a_recipe_spends_the_arithmetic_that_the_docs_give(name, documented):
     recipe = load_recipe(name)
@@ -77,7 +77,7 @@ def test_a_recipe_spends_the_arithmetic_that_the_docs_give(name, documented):
         Classifier(blueprint(recipe.model.name, 10))(torch.rand(2, 3, 32, 32))
     images = recipe.train.epochs * (49_000 - 49_000 % recipe.train.batch_size)
     petaflop = images * recipe.method.cost.passes * counter.get_total_flops() / 2 / 1e15
-    assert petaflop == pytest.approx(documented, rel=0.005)
+    assert petaflop == pytest.approx(documented, rel=0.002)
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
